@@ -1,0 +1,114 @@
+//! Rows as byte planes.
+//!
+//! Each column is cut into its first bytes, its second bytes and so on, and planes that are zero in
+//! every row are left out. Planes compress far better than rows, and decode without a branch.
+
+use crate::{Relocate, Time};
+
+const MOST_COLUMNS: usize = 14;
+
+/// The integers of one row.
+pub struct Columns([u64; MOST_COLUMNS]);
+
+impl Columns {
+    #[inline]
+    pub(crate) fn of<const N: usize>(values: [u64; N]) -> Self {
+        let mut columns = [0; MOST_COLUMNS];
+        columns[..N].copy_from_slice(&values);
+        Self(columns)
+    }
+}
+
+/// A kind of event that is stored in blocks.
+pub trait Row: Relocate + Copy + Default + Send + Sync {
+    /// The kind of chunk that holds it.
+    const TAG: u8;
+    /// How many integers it has.
+    const COLUMNS: usize;
+    /// Turns it into integers that are mostly small, given the row before it.
+    fn split(&self, before: &Self) -> Columns;
+    /// Undoes [`split`](Self::split).
+    fn join(column: impl Fn(usize) -> u64, before: &Self) -> Self;
+    /// Its first and last moment.
+    fn times(&self) -> (Time, Time);
+}
+
+/// `value - base` in zigzag form, so that small differences of either sign are small.
+#[inline]
+pub(crate) fn difference(value: u64, base: u64) -> u64 {
+    let signed = value.wrapping_sub(base) as i64;
+    ((signed << 1) ^ (signed >> 63)) as u64
+}
+
+#[inline]
+pub(crate) fn undo_difference(difference: u64, base: u64) -> u64 {
+    base.wrapping_add((difference >> 1) ^ (difference & 1).wrapping_neg())
+}
+
+/// The most bytes that `rows` rows can encode to.
+pub(crate) fn largest_encoding<R: Row>(rows: usize) -> usize {
+    R::COLUMNS * (9 + 8 * rows)
+}
+
+/// Writes the first row whole, since its differences are large, and the others as planes.
+/// Each plane is handed to `write` on its own, so that it can get its own entropy code.
+pub(crate) fn encode<R: Row>(rows: &[R], mut write: impl FnMut(&[u8])) {
+    let Some((first, rest)) = rows.split_first() else { return };
+    let mut values = vec![0; R::COLUMNS * rest.len()];
+    let mut used_bits = [0; MOST_COLUMNS];
+    for (index, (row, before)) in rest.iter().zip(rows).enumerate() {
+        for (column, &value) in row.split(before).0[..R::COLUMNS].iter().enumerate() {
+            values[column * rest.len() + index] = value;
+            used_bits[column] |= value;
+        }
+    }
+    let widths = used_bits.map(|bits| (71 - bits.leading_zeros()) as u8 / 8);
+    let mut bytes = widths[..R::COLUMNS].to_vec();
+    bytes.extend(first.split(&R::default()).0[..R::COLUMNS].iter().flat_map(|v| v.to_le_bytes()));
+    write(&bytes);
+    for (column, width) in values.chunks_exact(rest.len().max(1)).zip(widths) {
+        for plane in 0..width {
+            bytes.clear();
+            bytes.extend(column.iter().map(|value| (value >> (8 * plane)) as u8));
+            write(&bytes);
+        }
+    }
+}
+
+/// Appends the `count` rows in `bytes` to `rows`, or gives `None` if the sizes disagree.
+pub(crate) fn decode<R: Row>(bytes: &[u8], count: usize, rows: &mut Vec<R>) -> Option<()> {
+    /// Rows decoded at a time, so that their columns stay in the first-level cache.
+    const TILE: usize = 128;
+    let rest = count.checked_sub(1)?;
+    let (widths, bytes) = bytes.split_at_checked(R::COLUMNS)?;
+    let (first, planes) = bytes.split_at_checked(8 * R::COLUMNS)?;
+    let plane_count: usize = widths.iter().map(|&width| usize::from(width)).sum();
+    if widths.iter().any(|&width| width > 8) || planes.len() != plane_count * rest {
+        return None;
+    }
+    let first = first.as_chunks().0;
+    let mut before = R::join(|column| u64::from_le_bytes(first[column]), &R::default());
+    rows.reserve(count);
+    rows.push(before);
+    let mut tile = [[0u64; TILE]; MOST_COLUMNS];
+    for start in (0..rest).step_by(TILE) {
+        let length = TILE.min(rest - start);
+        let mut plane_start = start;
+        for (values, &width) in tile.iter_mut().zip(widths) {
+            for plane in 0..width {
+                let pairs = values.iter_mut().zip(&planes[plane_start..plane_start + length]);
+                if plane == 0 {
+                    pairs.for_each(|(value, &byte)| *value = byte.into());
+                } else {
+                    pairs.for_each(|(value, &byte)| *value |= u64::from(byte) << (8 * plane));
+                }
+                plane_start += rest;
+            }
+        }
+        rows.extend((0..length).map(|index| {
+            before = R::join(|column| tile[column][index], &before);
+            before
+        }));
+    }
+    Some(())
+}

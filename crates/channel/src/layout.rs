@@ -1,0 +1,200 @@
+//! The shared memory, as 64-bit words.
+//!
+//! ```text
+//! region   | control words | bitmap: one bit a chunk, set while in use | chunk 0 | chunk 1 | ...
+//!
+//! chunk    | stream << 32 | sequence    written last on claiming; 0 while the chunk is free
+//!          | image                      the process that writes
+//!          | CLOSED | words published   advanced after each record
+//!          | record | record | ...
+//!
+//! record   | argument << 32 | detail << 20 | words << 8 | kind
+//!          | ticks
+//!          | payload ...
+//! ```
+//!
+//! A sender claims the lowest free chunk, so that few pages are ever touched, and closes it when it
+//! is full. The receiver frees a closed chunk when it has read it, and an open one when its process
+//! has ended. The program can overwrite any of this, so the receiver trusts none of it.
+
+#[cfg(loom)]
+pub(crate) use loom::sync::atomic::AtomicU64 as Word;
+#[cfg(not(loom))]
+pub(crate) use std::sync::atomic::AtomicU64 as Word;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::ImageId;
+
+/// The control words.
+#[derive(Clone, Copy)]
+pub(crate) enum Control {
+    /// Nonzero once the recorder has stopped reading.
+    Closed,
+    /// Nonzero outside a recording window.
+    Paused,
+    /// Streams refused because there were too many.
+    Refused,
+    /// Streams that may hold a chunk.
+    OpenStreams,
+    /// The last stream or image id given out.
+    LastId,
+    /// Kernels that count against `--max-kernels`.
+    Kernels,
+}
+
+const CONTROL_WORDS: usize = 8;
+
+pub(crate) const OWNER: usize = 0;
+pub(crate) const IMAGE: usize = 1;
+pub(crate) const PUBLISHED: usize = 2;
+pub(crate) const FIRST_RECORD: usize = 3;
+pub(crate) const CLOSED: u64 = 1 << 63;
+
+/// The kinds of record.
+pub(crate) mod kind {
+    pub const ALLOCATE: u8 = 1;
+    pub const RELEASE: u8 = 2;
+    pub const MOVE_FROM: u8 = 3;
+    pub const MOVE_TO: u8 = 4;
+    /// Frames of a stack. Detail 1 marks the last piece.
+    pub const FRAMES: u8 = 5;
+    /// Bytes of a message. Detail 1 marks the last piece.
+    pub const MESSAGE: u8 = 6;
+}
+
+/// A record's first word.
+#[derive(Clone, Copy)]
+pub(crate) struct Head(pub u64);
+
+impl Head {
+    #[inline]
+    pub fn new(kind: u8, words: usize, detail: u16, argument: u32) -> Self {
+        let low = u64::from(detail & 0xfff) << 20 | (words as u64) << 8 | u64::from(kind);
+        Self(u64::from(argument) << 32 | low)
+    }
+
+    #[inline]
+    pub fn kind(self) -> u8 {
+        self.0 as u8
+    }
+
+    #[inline]
+    pub fn words(self) -> usize {
+        (self.0 >> 8) as usize & 0xfff
+    }
+
+    #[inline]
+    pub fn detail(self) -> u16 {
+        (self.0 >> 20) as u16 & 0xfff
+    }
+
+    #[inline]
+    pub fn argument(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+}
+
+/// One side's view of the shared memory.
+#[derive(Clone, Copy)]
+pub struct Region<'a> {
+    control: &'a [Word],
+    pub(crate) bitmap: &'a [Word],
+    chunk_area: &'a [Word],
+    pub(crate) chunks: usize,
+    pub(crate) chunk_words: usize,
+    /// Tells a waiting sender whether there is still a recorder to wait for.
+    pub(crate) recorder_died: &'a (dyn Fn() -> bool + Sync),
+}
+
+impl<'a> Region<'a> {
+    /// The words that a region of this shape needs.
+    pub const fn words(chunks: usize, chunk_words: usize) -> usize {
+        CONTROL_WORDS + chunks.div_ceil(64) + chunks * chunk_words
+    }
+
+    /// Lays a region over [`words`](Self::words) words that began as zeros.
+    pub fn new(
+        words: &'a [Word],
+        chunks: usize,
+        chunk_words: usize,
+        recorder_died: &'a (dyn Fn() -> bool + Sync),
+    ) -> Self {
+        let (control, rest) = words.split_at(CONTROL_WORDS);
+        let (bitmap, chunk_area) = rest.split_at(chunks.div_ceil(64));
+        Self { control, bitmap, chunk_area, chunks, chunk_words, recorder_died }
+    }
+
+    /// Whether the recording is outside its windows.
+    #[inline]
+    pub fn is_paused(&self) -> bool {
+        self.control(Control::Paused).load(Relaxed) != 0
+    }
+
+    /// Ends or begins a window, for every process.
+    pub fn set_paused(&self, paused: bool) {
+        self.control(Control::Paused).store(paused.into(), Relaxed);
+    }
+
+    /// Whether nothing more will be read.
+    pub fn is_closed(&self) -> bool {
+        self.control(Control::Closed).load(Relaxed) != 0 || (self.recorder_died)()
+    }
+
+    /// Tells senders that nothing more will be read.
+    pub fn close(&self) {
+        self.set_paused(true);
+        self.control(Control::Closed).store(1, Relaxed);
+    }
+
+    /// A fresh id for a process.
+    pub fn new_image(&self) -> ImageId {
+        ImageId(self.new_id())
+    }
+
+    /// Counts one more kernel over all processes, and tells how many came before it.
+    pub fn count_kernel(&self) -> u64 {
+        self.control(Control::Kernels).fetch_add(1, Relaxed)
+    }
+
+    /// How many threads could not send, because too many others did.
+    pub fn refused_streams(&self) -> u64 {
+        self.control(Control::Refused).load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn control(&self, word: Control) -> &'a Word {
+        &self.control[word as usize]
+    }
+
+    pub(crate) fn new_id(&self) -> u32 {
+        self.control(Control::LastId).fetch_add(1, Relaxed).wrapping_add(1) as u32
+    }
+
+    pub(crate) fn chunk(&self, index: usize) -> &'a [Word] {
+        &self.chunk_area[index * self.chunk_words..][..self.chunk_words]
+    }
+
+    /// Takes the lowest free chunk.
+    pub(crate) fn claim(&self) -> Option<&'a [Word]> {
+        for (position, word) in self.bitmap.iter().enumerate() {
+            let mut used = word.load(Relaxed);
+            while used != u64::MAX {
+                let index = position * 64 + used.trailing_ones() as usize;
+                if index >= self.chunks {
+                    return None;
+                }
+                let bit = 1 << (index % 64);
+                used = word.fetch_or(bit, Acquire);
+                if used & bit == 0 {
+                    return Some(self.chunk(index));
+                }
+            }
+        }
+        None
+    }
+
+    pub(crate) fn free(&self, index: usize) {
+        self.chunk(index)[OWNER].store(0, Relaxed);
+        self.bitmap[index / 64].fetch_and(!(1 << (index % 64)), Release);
+    }
+}

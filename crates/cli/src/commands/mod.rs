@@ -1,0 +1,70 @@
+//! One module for each command.
+
+mod demo;
+mod doctor;
+mod export;
+mod flame;
+mod frames;
+mod kernels;
+mod pause;
+mod record;
+mod report;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Subcommand};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a program and write a capture of it
+    Record(record::Record),
+    /// Summarise a profile, with findings
+    Report(report::Report),
+    /// Draw a flame graph as SVG
+    Flame(flame::Flame),
+    /// List GPU kernels, or each dispatch
+    Kernels(kernels::Kernels),
+    /// Show frame times, or the ranges of one frame
+    Frames(frames::Frames),
+    /// Write a profile in another tool's format
+    Export(export::Export),
+    /// Pause a recording that is running
+    Pause(pause::Recorders),
+    /// Resume a recording that is paused
+    Resume(pause::Recorders),
+    /// Say what works on this machine, and how to fix the rest
+    Doctor,
+    /// Record and report a built-in workload
+    Demo(demo::Demo),
+    /// Print a script of completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    pub fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Record(record) => return record.run(),
+            Self::Report(report) => report.run(),
+            Self::Flame(flame) => flame.run(),
+            Self::Kernels(kernels) => kernels.run(),
+            Self::Frames(frames) => frames.run(),
+            Self::Export(export) => export.run(),
+            Self::Pause(recorders) => recorders.signal(emberline_record::PAUSE_SIGNAL),
+            Self::Resume(recorders) => recorders.signal(emberline_record::RESUME_SIGNAL),
+            Self::Doctor => doctor::run(),
+            Self::Demo(demo) => demo.run(),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(
+                    shell,
+                    &mut crate::Cli::command(),
+                    "emberline",
+                    &mut script,
+                );
+                crate::output::write_to(None, |output| Ok(output.write_all(&script)?))
+            }
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}

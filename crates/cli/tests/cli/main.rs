@@ -1,0 +1,6 @@
+//! The `emberline` binary on real programs, as a user runs it.
+
+#[macro_use]
+mod support;
+
+mod cpu;

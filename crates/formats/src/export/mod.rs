@@ -1,0 +1,4 @@
+//! Profiles as other tools read them.
+
+pub mod folded;
+pub mod svg;

@@ -1,0 +1,16 @@
+//! Linux perf events, live or from a file, through one converter.
+//!
+//! [`live::Sampler`] yields [`Record`]s in order of time. The [`Converter`] follows processes and
+//! their mappings in its [`Tasks`], and turns each sample into a stack.
+
+mod convert;
+pub mod live;
+mod procfs;
+mod record;
+mod tasks;
+mod unwinding;
+
+pub use convert::{Converted, Converter, Observed};
+pub use record::{Format, Mmap, Record, SampleRecord, Task, Words};
+pub use tasks::Tasks;
+pub use unwinding::Unwinding;

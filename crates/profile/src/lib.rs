@@ -1,0 +1,32 @@
+//! The model that every output reads, and the ledger that every source of memory calls writes to.
+//!
+//! A [`Profile`] is an opened capture. A [`Selection`] is the part of it that a [`Filter`] leaves, and
+//! is what the questions are asked of: [`CallTree`], [`Summary`], [`kernels`], [`frames`]. Rows stay
+//! compressed and are decoded block by block for each question, so memory follows the number of
+//! distinct stacks and not the number of events.
+
+#![forbid(unsafe_code)]
+
+pub mod activity;
+pub mod frames;
+mod hotspots;
+pub mod kernels;
+mod labels;
+pub mod ledger;
+pub mod memory;
+mod metric;
+mod place;
+mod selection;
+mod spans;
+pub mod summary;
+mod tree;
+pub mod units;
+
+pub use hotspots::{Hotspot, hotspots};
+pub use labels::{Grouping, Label, LabelId, Labels};
+pub use metric::{Measure, Metric, MetricError};
+pub use place::{Place, Places};
+pub use selection::{Filter, FilterError, Profile, Selection};
+pub use spans::Durations;
+pub use summary::Summary;
+pub use tree::{CallTree, NodeId, TreeOptions};

@@ -1,0 +1,260 @@
+//! Stacks merged by their labels.
+
+use emberline_capture::{FrameKind, Id, StackId, Tables};
+use foldhash::HashMap;
+
+use crate::{Grouping, Label, LabelId, Labels, Metric, Selection};
+
+/// How to build a [`CallTree`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TreeOptions {
+    /// Which frames count as the same.
+    pub grouping: Grouping,
+    /// Whether the innermost frames come first.
+    pub inverted: bool,
+    /// Whether to show the Python interpreter's own frames in stacks that have Python frames.
+    pub interpreter_frames: bool,
+}
+
+/// A node of a [`CallTree`]. A parent's id is lower than its children's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub u32);
+
+impl NodeId {
+    /// The node of everything. Its children are the processes, by name.
+    pub const ROOT: Self = Self(0);
+
+    /// Its position among the nodes.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The values of some metrics for each path of labels. Metrics are numbered as they were given.
+pub struct CallTree<'a> {
+    /// Its labels.
+    pub labels: Labels<'a>,
+    metrics: usize,
+    nodes: Vec<(NodeId, LabelId)>,
+    own: Vec<u64>,
+    totals: Vec<u64>,
+    /// All nodes but the root, by parent and then from the heaviest.
+    children: Vec<NodeId>,
+    first_child: Vec<u32>,
+}
+
+#[derive(Default)]
+struct Nodes {
+    nodes: Vec<(NodeId, LabelId)>,
+    ids: HashMap<(NodeId, LabelId), NodeId>,
+}
+
+impl Nodes {
+    #[inline]
+    fn child(&mut self, parent: NodeId, label: LabelId) -> NodeId {
+        *self.ids.entry((parent, label)).or_insert_with(|| {
+            self.nodes.push((parent, label));
+            NodeId(self.nodes.len() as u32 - 1)
+        })
+    }
+}
+
+/// For each stack, whether it has a Python frame. Empty if none has.
+fn with_python(tables: &Tables) -> Vec<bool> {
+    if !tables.frames.rows().iter().any(|frame| frame.kind == FrameKind::Python) {
+        return Vec::new();
+    }
+    let mut found = vec![false];
+    for stack in &tables.stacks.rows()[1..] {
+        found.push(
+            found[stack.parent.index()] || tables.frames[stack.frame].kind == FrameKind::Python,
+        );
+    }
+    found
+}
+
+/// The sum of each metric for each process name and stack, as (name, hides, stack, metric, sum).
+fn sums<'a>(
+    selection: &Selection<'a>,
+    metrics: &[Metric],
+    options: TreeOptions,
+    labels: &mut Labels<'a>,
+) -> Vec<(LabelId, bool, StackId, u32, u64)> {
+    let tables = selection.tables;
+    let process_name =
+        |thread: &emberline_capture::Thread| selection.name(tables.processes[thread.process].name);
+    let names: Vec<LabelId> =
+        tables.threads.rows().iter().map(|thread| labels.plain(process_name(thread))).collect();
+    let python = if options.interpreter_frames { Vec::new() } else { with_python(tables) };
+    let mut all = Vec::new();
+    for (metric, number) in metrics.iter().zip(0..) {
+        let mut sums = HashMap::<(LabelId, StackId), i64>::default();
+        selection.weigh(metric, |thread, stack, weight| {
+            let sum = sums.entry((names[thread.index()], stack)).or_default();
+            *sum = sum.saturating_add(weight);
+        });
+        let hides = |stack: StackId| python.get(stack.index()) == Some(&true);
+        let positive = sums.into_iter().filter(|&(_, sum)| sum > 0);
+        all.extend(
+            positive.map(|((name, stack), sum)| (name, hides(stack), stack, number, sum as u64)),
+        );
+    }
+    all.sort_unstable();
+    all
+}
+
+impl<'a> CallTree<'a> {
+    /// The tree of `metrics`, which is ordered by the first of them.
+    pub fn new(selection: &Selection<'a>, metrics: &[Metric], options: TreeOptions) -> Self {
+        let tables = selection.tables;
+        let mut labels = Labels::new(tables, options.grouping);
+        let root = (NodeId::ROOT, labels.plain("all"));
+        let sums = sums(selection, metrics, options, &mut labels);
+        let mut tree = Nodes { nodes: vec![root], ..Nodes::default() };
+        let mut weights = Vec::with_capacity(sums.len());
+        // The node of each stack, valid for the group whose number is beside it.
+        let mut known = vec![(0u32, NodeId::ROOT); tables.stacks.len()];
+        let mut unknown = Vec::new();
+        for (group, number) in sums.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)).zip(1..) {
+            let (process, hides, ..) = group[0];
+            known[StackId::ROOT.index()] = (number, tree.child(NodeId::ROOT, process));
+            for &(_, _, mut stack, metric, sum) in group {
+                while known[stack.index()].0 != number {
+                    unknown.push(stack);
+                    stack = tables.stacks[stack].parent;
+                }
+                let mut node = known[stack.index()].1;
+                while let Some(stack) = unknown.pop() {
+                    let frame = tables.stacks[stack].frame;
+                    if !hides || tables.frames[frame].kind != FrameKind::Interpreter {
+                        node = labels
+                            .of_frame(frame)
+                            .iter()
+                            .fold(node, |node, &label| tree.child(node, label));
+                    }
+                    known[stack.index()] = (number, node);
+                }
+                weights.push((node, metric, sum));
+            }
+        }
+        if options.inverted {
+            tree = invert(&tree.nodes, &mut weights);
+        }
+        Self::finish(labels, metrics.len().max(1), tree.nodes, &weights)
+    }
+
+    fn finish(
+        labels: Labels<'a>,
+        metrics: usize,
+        nodes: Vec<(NodeId, LabelId)>,
+        weights: &[(NodeId, u32, u64)],
+    ) -> Self {
+        let mut own = vec![0u64; nodes.len() * metrics];
+        for &(node, metric, sum) in weights {
+            let value = &mut own[node.index() * metrics + metric as usize];
+            *value = value.saturating_add(sum);
+        }
+        let mut totals = own.clone();
+        let mut first_child = vec![0u32; nodes.len() + 1];
+        for (index, &(parent, _)) in nodes.iter().enumerate().skip(1).rev() {
+            first_child[parent.index()] += 1;
+            for metric in 0..metrics {
+                let at = parent.index() * metrics + metric;
+                totals[at] = totals[at].saturating_add(totals[index * metrics + metric]);
+            }
+        }
+        (1..first_child.len()).for_each(|index| first_child[index] += first_child[index - 1]);
+        let mut children = vec![NodeId::ROOT; nodes.len() - 1];
+        for (index, &(parent, _)) in nodes.iter().enumerate().skip(1) {
+            first_child[parent.index()] -= 1;
+            children[first_child[parent.index()] as usize] = NodeId(index as u32);
+        }
+        for bounds in first_child.windows(2) {
+            let key = |node: &NodeId| {
+                (u64::MAX - totals[node.index() * metrics], &labels[nodes[node.index()].1].text)
+            };
+            children[bounds[0] as usize..bounds[1] as usize].sort_unstable_by_key(key);
+        }
+        Self { labels, metrics, nodes, own, totals, children, first_child }
+    }
+
+    /// All nodes, parents before their children.
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = NodeId> + ExactSizeIterator + use<> {
+        (0..self.nodes.len() as u32).map(NodeId)
+    }
+
+    /// A node's parent. The root has none.
+    #[inline]
+    pub fn parent(&self, node: NodeId) -> Option<NodeId> {
+        (node != NodeId::ROOT).then(|| self.nodes[node.index()].0)
+    }
+
+    /// A node's children, the heaviest first.
+    #[inline]
+    pub fn children(&self, node: NodeId) -> &[NodeId] {
+        &self.children
+            [self.first_child[node.index()] as usize..self.first_child[node.index() + 1] as usize]
+    }
+
+    /// The id of a node's label.
+    #[inline]
+    pub fn label_id(&self, node: NodeId) -> LabelId {
+        self.nodes[node.index()].1
+    }
+
+    /// A node's label.
+    #[inline]
+    pub fn label(&self, node: NodeId) -> &Label<'a> {
+        &self.labels[self.label_id(node)]
+    }
+
+    /// A node's value, its descendants included.
+    #[inline]
+    pub fn total(&self, node: NodeId, metric: usize) -> u64 {
+        self.totals[node.index() * self.metrics + metric]
+    }
+
+    /// A node's value without its descendants.
+    #[inline]
+    pub fn own(&self, node: NodeId, metric: usize) -> u64 {
+        self.own[node.index() * self.metrics + metric]
+    }
+
+    /// Every node but the root with its depth, which is 0 for the root's children; each before its
+    /// descendants. Those of a node that is not `wanted` are passed over with it.
+    pub fn depth_first(
+        &self,
+        mut wanted: impl FnMut(NodeId) -> bool,
+    ) -> impl Iterator<Item = (NodeId, usize)> {
+        let mut levels = vec![self.children(NodeId::ROOT).iter()];
+        std::iter::from_fn(move || {
+            loop {
+                match levels.last_mut()?.find(|&&node| wanted(node)) {
+                    Some(&node) => {
+                        levels.push(self.children(node).iter());
+                        return Some((node, levels.len() - 2));
+                    }
+                    None => levels.pop(),
+                };
+            }
+        })
+    }
+}
+
+/// The tree whose paths are those of `weights` backwards. Moves the weights to it.
+fn invert(nodes: &[(NodeId, LabelId)], weights: &mut [(NodeId, u32, u64)]) -> Nodes {
+    let mut inverted = Nodes { nodes: vec![nodes[0]], ..Nodes::default() };
+    let mut ends = vec![NodeId::ROOT; nodes.len()];
+    for (node, ..) in weights {
+        let end = &mut ends[node.index()];
+        if *end == NodeId::ROOT {
+            let path = std::iter::successors(Some(*node), |node| Some(nodes[node.index()].0));
+            let labels =
+                path.take_while(|&node| node != NodeId::ROOT).map(|node| nodes[node.index()].1);
+            *end = labels.fold(NodeId::ROOT, |parent, label| inverted.child(parent, label));
+        }
+        *node = *end;
+    }
+    inverted
+}

@@ -1,0 +1,198 @@
+//! Turns GPU work, and the calls and ranges around it, into spans. No vendor is told apart here.
+
+use emberline_capture::*;
+use emberline_channel::{Message, Origin, Place, StackRef, Work};
+use foldhash::HashMap;
+
+use crate::Recording;
+
+/// The GPUs of all processes, by their UUID.
+pub(super) type Devices = HashMap<[u8; 16], DeviceId>;
+
+struct Path {
+    parent: u32,
+    kind: SpanKind,
+    name: NameId,
+    operation: OperationId,
+    depth: u16,
+}
+
+/// What the ids of one process stand for.
+#[derive(Default)]
+pub(super) struct GpuNames {
+    devices: HashMap<u32, DeviceId>,
+    paths: HashMap<u32, Path>,
+    queues: HashMap<u32, TrackId>,
+    cpu_tracks: HashMap<(Place, u32), TrackId>,
+    sites: HashMap<(u32, Origin), SiteId>,
+    series: HashMap<(u32, NameId), SeriesId>,
+    queue_devices: HashMap<u32, DeviceId>,
+    outstanding: i64,
+}
+
+type StackOf<'a> = &'a dyn Fn(StackRef) -> Option<StackId>;
+
+impl GpuNames {
+    pub fn device(&self, id: u32) -> Option<DeviceId> {
+        self.devices.get(&id).copied()
+    }
+
+    /// Counts the work whose times never came.
+    pub fn finish(&mut self, writer: &mut Writer) {
+        if let lost @ 1.. = std::mem::take(&mut self.outstanding) {
+            writer.loss("unfinished-gpu-work", lost as u64);
+            writer.note("A process ended before the times of its last GPU work were known, as after a crash or a hang.");
+        }
+    }
+
+    pub fn message(
+        &mut self,
+        message: Message,
+        process: ProcessId,
+        stack_of: StackOf,
+        devices: &mut Devices,
+        recording: &mut Recording,
+    ) -> Option<()> {
+        let writer = &mut recording.writer;
+        match message {
+            Message::Device { id, name, uuid } => {
+                let device = Device {
+                    run: RunId::default(),
+                    name: writer.name(name),
+                    index: devices.len() as u32,
+                };
+                self.devices
+                    .insert(id, *devices.entry(uuid).or_insert_with(|| writer.add_device(device)));
+            }
+            Message::Queue { id, device, name, clock_error } => {
+                if let Some(&track) = self.queues.get(&id) {
+                    writer.name_track(track, name);
+                    writer.set_clock_error(track, clock_error);
+                } else {
+                    let (device, name) = (self.device(device)?, writer.name(name));
+                    self.queue_devices.insert(id, device);
+                    self.queues.insert(
+                        id,
+                        writer.add_track(Track {
+                            process,
+                            kind: TrackKind::Gpu(device),
+                            name,
+                            clock_error,
+                        }),
+                    );
+                }
+            }
+            Message::Path { id, parent, kind, name, launch } => {
+                let name = writer.name(&if kind == SpanKind::Kernel {
+                    emberline_symbols::demangle(&name)
+                } else {
+                    name
+                });
+                let operation = writer.operation(&Operation { kind, name, launch });
+                let outer = self.paths.get(&parent).filter(|_| parent < id);
+                let (parent, depth) =
+                    outer.map_or((0, 0), |outer| (parent, outer.depth.saturating_add(1)));
+                self.paths.insert(id, Path { parent, kind, name, operation, depth });
+            }
+            Message::Work { place, work } => {
+                let site = self.site(place, &work, process, stack_of, recording)?;
+                let track = self.track(place, work.origin.tid, process, recording)?;
+                let Work { start, end, nested, issued, amount, .. } = work;
+                recording.writer.span(track, Span { start, end, site, nested, issued, amount });
+            }
+            Message::Measurement { queue, work, counter, unit, additive, value, nested } => {
+                let (subject, name) =
+                    (Subject::Device(*self.queue_devices.get(&queue)?), writer.name(counter));
+                let series = *self
+                    .series
+                    .entry((queue, name))
+                    .or_insert_with(|| writer.add_series(Series { name, unit, subject, additive }));
+                let site = self.site(Place::Queue(queue), &work, process, stack_of, recording)?;
+                recording.writer.measurement(Measurement {
+                    start: work.start,
+                    site,
+                    series,
+                    value,
+                    nested,
+                    estimated: false,
+                });
+            }
+            Message::Outstanding { change } => {
+                self.outstanding = self.outstanding.saturating_add(change)
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn track(
+        &mut self,
+        place: Place,
+        tid: u32,
+        process: ProcessId,
+        recording: &mut Recording,
+    ) -> Option<TrackId> {
+        let Recording { writer, converter, .. } = recording;
+        let key = match place {
+            Place::Queue(queue) => return self.queues.get(&queue).copied(),
+            Place::Thread => (place, tid),
+            Place::Swapchain(_) => (place, 0),
+        };
+        Some(*self.cpu_tracks.entry(key).or_insert_with(|| {
+            let (kind, name) = match place {
+                Place::Swapchain(number) => {
+                    (TrackKind::Frames, writer.name(&format!("swapchain {number}")))
+                }
+                _ => {
+                    (TrackKind::Thread(converter.tasks.thread(process, tid, writer)), NameId::EMPTY)
+                }
+            };
+            writer.add_track(Track { process, kind, name, clock_error: 0 })
+        }))
+    }
+
+    /// The stack is the open CPU ranges, the thread that waits, the thread that asked, and last the
+    /// GPU's own frames.
+    fn site(
+        &mut self,
+        place: Place,
+        work: &Work,
+        process: ProcessId,
+        stack_of: StackOf,
+        recording: &mut Recording,
+    ) -> Option<SiteId> {
+        if let Some(&site) = self.sites.get(&(work.path, work.origin)) {
+            return Some(site);
+        }
+        let (Recording { writer, converter, .. }, origin) = (recording, work.origin);
+        let path = self.paths.get(&work.path)?;
+        let mut stack = self.extend(StackId::ROOT, origin.ranges, FrameKind::Range, writer);
+        for part in [origin.on_behalf_of, origin.stack] {
+            stack = writer.join_stacks(stack, stack_of(part).unwrap_or(StackId::ROOT));
+        }
+        if let Place::Queue(_) = place {
+            stack = self.extend(stack, work.path, FrameKind::Gpu, writer);
+        }
+        let thread = converter.tasks.thread(process, origin.tid, writer);
+        let site =
+            writer.site(Site { operation: path.operation, thread, stack, depth: path.depth });
+        self.sites.insert((work.path, origin), site);
+        Some(site)
+    }
+
+    /// `stack` followed by a frame for each part of a path. A command buffer is no part of the name
+    /// of a range in it.
+    fn extend(&self, stack: StackId, path: u32, kind: FrameKind, writer: &mut Writer) -> StackId {
+        let parts = std::iter::successors(self.paths.get(&path).filter(|_| path != 0), |part| {
+            self.paths.get(&part.parent).filter(|_| part.parent != 0)
+        });
+        let parts = parts
+            .enumerate()
+            .filter(|(level, part)| *level == 0 || part.kind != SpanKind::CommandBuffer);
+        let names: Vec<NameId> = parts.map(|(_, part)| part.name).collect();
+        names.into_iter().rfold(stack, |stack, function| {
+            let frame = writer.frame_at(kind, Location { function, ..Location::default() });
+            writer.stack(stack, frame)
+        })
+    }
+}

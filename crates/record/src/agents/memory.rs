@@ -1,0 +1,133 @@
+//! Feeds the agents' memory calls to the ledger.
+
+use emberline_capture::{AllocationFailure, Pool, PoolId, PoolKind, ThreadId, Time, Writer};
+use emberline_channel::{ImageId, MemoryCall, PoolTag, Step, Ticks};
+use emberline_profile::ledger::{AccountId, Addressing, Book, Calls, Ledger};
+use foldhash::HashMap;
+
+use super::{Image, Stream};
+use crate::Recording;
+
+/// The length of a slice, and so the precision of a time filter on memory.
+const SLICE: u64 = 10_000_000;
+/// Some programs probe for memory until they are refused, again and again.
+const MOST_FAILURES: u32 = 1000;
+
+/// The pools of one process.
+pub(super) type Pools = HashMap<PoolTag, PoolId>;
+
+/// One thread's calls.
+#[derive(Default)]
+pub(super) struct ThreadCalls {
+    heap_pool: Option<(PoolId, ThreadId)>,
+    heap: Calls,
+    others: HashMap<PoolTag, Calls>,
+}
+
+#[derive(Default)]
+pub(super) struct Memory {
+    ledger: Ledger,
+    slice_end: Ticks,
+    failures: u32,
+}
+
+#[inline(always)]
+fn apply(book: &mut Book, calls: &mut Calls, by: Option<AccountId>, call: MemoryCall) {
+    match (call.step, by) {
+        (Step::Allocate, Some(by)) => book.allocate(calls, by, call.address, call.size),
+        (Step::Allocate, None) => {}
+        (Step::Release, _) => book.release(calls, by, call.address, call.size),
+        (Step::MoveFrom, _) => book.begin_move(calls, call.address, call.size),
+        (Step::MoveTo, _) => book.end_move(calls, by, call.address, call.size),
+    }
+}
+
+impl Memory {
+    #[inline(always)]
+    pub fn call(
+        &mut self,
+        stream: &mut Stream,
+        images: &mut HashMap<ImageId, Image>,
+        time: Ticks,
+        call: MemoryCall,
+        recording: &mut Recording,
+    ) {
+        if time < self.slice_end
+            && call.pool == PoolTag::HEAP
+            && call.address != 0
+            && let Some((pool, thread)) = stream.calls.heap_pool
+            && let Some(entry) = stream.stacks.entries.get_mut(call.stack as usize)
+        {
+            let book = &mut self.ledger.book(pool);
+            let by = match entry.heap {
+                _ if call.stack == 0 => None,
+                Some((owner, account)) if owner == thread => Some(account),
+                _ => Some(entry.heap.insert((thread, book.account(thread, entry.stack))).1),
+            };
+            return apply(book, &mut stream.calls.heap, by, call);
+        }
+        self.rare_call(stream, images, time, call, recording);
+    }
+
+    #[inline(never)]
+    fn rare_call(
+        &mut self,
+        stream: &mut Stream,
+        images: &mut HashMap<ImageId, Image>,
+        ticks: Ticks,
+        call: MemoryCall,
+        recording: &mut Recording,
+    ) {
+        let (Some(image), Some((thread, _))) = (images.get_mut(&stream.image), stream.thread)
+        else {
+            return;
+        };
+        let (writer, kind) = (&mut recording.writer, call.pool.kind());
+        let pool = *image.pools.entry(call.pool).or_insert_with(|| {
+            let device =
+                image.gpu.device(call.pool.device()).filter(|_| kind >= PoolKind::GpuMemory);
+            let addressing =
+                if kind == PoolKind::Mmap { Addressing::Pages } else { Addressing::Exact };
+            self.ledger.add_pool(Pool { kind, process: image.process, device }, addressing, writer)
+        });
+        let stack = stream.stacks.get(call.stack);
+        let is_refusal = call.address == 0
+            && call.size != 0
+            && matches!(call.step, Step::Allocate | Step::MoveTo);
+        let failed_stack = stack.filter(|_| is_refusal && self.failures < MOST_FAILURES);
+        if ticks >= self.slice_end || failed_stack.is_some() {
+            let time = self.ledger.begin_slice(recording.clock.time(ticks), writer);
+            self.slice_end = recording.clock.later(ticks, SLICE);
+            if let Some(stack) = failed_stack {
+                self.failures += 1;
+                writer.allocation_failure(AllocationFailure {
+                    time,
+                    pool,
+                    thread,
+                    stack,
+                    bytes: call.size,
+                });
+            }
+        }
+        let calls = match call.pool {
+            PoolTag::HEAP => {
+                stream.calls.heap_pool = Some((pool, thread));
+                &mut stream.calls.heap
+            }
+            other => stream.calls.others.entry(other).or_default(),
+        };
+        let book = &mut self.ledger.book(pool);
+        let by = stack.map(|stack| book.account(thread, stack));
+        apply(book, calls, by, call);
+    }
+
+    /// Says that the process with these pools has ended.
+    pub fn end(&mut self, pools: &Pools) {
+        pools.values().for_each(|&pool| self.ledger.end_pool(pool));
+    }
+
+    pub fn end_slice(&mut self, now: Time, writer: &mut Writer) {
+        self.ledger.begin_slice(now, writer);
+        self.slice_end = Ticks::default();
+    }
+}

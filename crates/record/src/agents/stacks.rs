@@ -1,0 +1,108 @@
+//! What the stack ids of one stream stand for.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use emberline_capture::{FrameKind, Location, StackId, ThreadId, Writer};
+use emberline_channel::Message;
+use emberline_perf::Converter;
+use emberline_profile::ledger::AccountId;
+use emberline_symbols::{
+    AddressSpace, Catalog, Mapping, ModuleFile, Placement, Resolved, StackPath,
+};
+use emberline_unwind::local::FrameWord;
+
+use super::Image;
+use crate::Recording;
+
+/// An agent skips an id now and then. One further ahead than this has been overwritten.
+const MOST_SKIPPED: usize = 64;
+const MOST_FRAMES: usize = 1 << 21;
+
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub stack: StackId,
+    /// Its account in the heap, for the thread that the stream belonged to then.
+    pub heap: Option<(ThreadId, AccountId)>,
+}
+
+#[derive(Default)]
+pub(super) struct Stacks {
+    pub entries: Vec<Entry>,
+    path: StackPath,
+    is_truncated: bool,
+    codes: Vec<Location>,
+}
+
+fn set<T: Copy>(list: &mut Vec<T>, id: u32, value: T) {
+    if (id as usize) < list.len() + MOST_SKIPPED {
+        list.resize(list.len().max(id as usize + 1), value);
+        list[id as usize] = value;
+    }
+}
+
+impl Stacks {
+    pub fn get(&self, id: u32) -> Option<StackId> {
+        self.entries.get(id as usize).filter(|_| id != 0).map(|entry| entry.stack)
+    }
+
+    /// The stack that was defined last, as the place of a sample.
+    pub fn latest_sample(&self, writer: &mut Writer) -> StackId {
+        writer.loss("truncated-stacks", self.is_truncated.into());
+        self.path.sampled_stack(writer)
+    }
+
+    pub fn name_code(&mut self, id: u32, function: &str, file: &str, writer: &mut Writer) {
+        set(
+            &mut self.codes,
+            id,
+            Location { function: writer.name(function), file: writer.name(file), line: 0 },
+        );
+    }
+
+    pub fn define(
+        &mut self,
+        id: Option<u32>,
+        keep: usize,
+        frames: &[u64],
+        space: &mut AddressSpace,
+        recording: &mut Recording,
+    ) {
+        let Recording { writer, converter, .. } = recording;
+        self.path.truncate(keep.min(MOST_FRAMES));
+        if keep == 0 {
+            self.is_truncated = frames.first() == Some(&FrameWord::Truncated.pack());
+        }
+        for &word in frames {
+            let frame = match FrameWord::unpack(word) {
+                FrameWord::Python { code, line } => {
+                    let code = self.codes.get(code as usize).copied().unwrap_or_default();
+                    Resolved::Frame(writer.frame_at(FrameKind::Python, Location { line, ..code }))
+                }
+                _ => Converter::resolve(&mut converter.catalog, space, word, writer),
+            };
+            self.path.push(word, frame, writer);
+        }
+        if let Some(id) = id {
+            set(&mut self.entries, id, Entry { stack: self.path.stack(), heap: None });
+            // A sample's stack is counted with each sample. Those of calls are counted once each.
+            writer.loss(
+                "truncated-stacks",
+                (self.is_truncated && id != emberline_unwind::local::PASSING_ID).into(),
+            );
+        }
+    }
+}
+
+pub(super) fn add_module(message: &Message, image: &mut Image, catalog: &mut Catalog) {
+    let &Message::Module { start, end, bias, path, build_id } = message else { return };
+    let file =
+        ModuleFile { path: Path::new(OsStr::from_bytes(path)), build_id, inode: 0, pid: image.pid };
+    image.space.insert(Mapping {
+        start,
+        end,
+        module: Some(catalog.module(file)),
+        placement: Placement::Bias(bias),
+    });
+}

@@ -1,0 +1,39 @@
+//! Addresses to functions, files and lines, with inlined frames.
+//!
+//! A [`Catalog`] gives an address its frame at once, and finds the frame's names on other threads.
+//! An [`AddressSpace`] tells which module of the catalog a process has at an address.
+
+mod address_space;
+mod binary;
+mod cache;
+mod catalog;
+mod debug_files;
+mod demangle;
+mod dwarf;
+mod jit;
+mod kernel;
+mod namer;
+mod stack_path;
+mod symbol_table;
+mod workers;
+
+pub use address_space::{AddressSpace, Mapping, Placement};
+pub use binary::{Binary, FileBytes};
+pub use cache::cache_folder;
+pub use catalog::{Catalog, ModuleFile, ModuleHandle, Origin, Resolved};
+pub use demangle::demangle;
+pub use stack_path::StackPath;
+
+/// One function at an address: the one that the machine code belongs to, or one inlined into it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Symbol {
+    pub function: String,
+    pub file: String,
+    pub line: u32,
+}
+
+impl Symbol {
+    fn named(function: String) -> Self {
+        Self { function, ..Self::default() }
+    }
+}

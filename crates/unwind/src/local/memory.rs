@@ -1,0 +1,58 @@
+//! Reads of our own process that cannot fault, whatever the address.
+
+use crate::Memory;
+use crate::arch::{peek, system_call};
+
+const PAGE_BITS: u32 = 12;
+const REMEMBERED: usize = 128;
+
+/// Asks the kernel whether a page is readable, and remembers the answer if it is.
+pub(crate) struct OwnMemory {
+    /// Page numbers, inverted so that zero is no page.
+    readable: [u64; REMEMBERED],
+}
+
+impl Default for OwnMemory {
+    fn default() -> Self {
+        Self { readable: [0; REMEMBERED] }
+    }
+}
+
+impl OwnMemory {
+    /// Forgets the answers, before following pointers that may lead to freed memory.
+    pub fn forget(&mut self) {
+        self.readable.fill(0);
+    }
+
+    /// The `length` bytes at `address`, which must stay mapped and unchanged while they are used.
+    pub fn bytes<'a>(&mut self, address: u64, length: u64) -> Option<&'a [u8]> {
+        let last = address.checked_add(length.checked_sub(1)?)?;
+        (address >> PAGE_BITS..=last >> PAGE_BITS)
+            .try_for_each(|page| self.word(page << PAGE_BITS).map(drop))?;
+        // SAFETY: every page is readable.
+        Some(unsafe { std::slice::from_raw_parts(address as *const u8, length as usize) })
+    }
+
+    #[cold]
+    fn probe(&mut self, address: u64) -> bool {
+        // The kernel copies the signal set before it rejects the operation.
+        // SAFETY: the call fails either way, and so changes nothing.
+        let error =
+            unsafe { system_call(libc::SYS_rt_sigprocmask, [u64::MAX, address, 0, 8, 0, 0]) };
+        let (page, readable) = (address >> PAGE_BITS, error == -i64::from(libc::EINVAL));
+        if readable {
+            self.readable[page as usize % REMEMBERED] = !page;
+        }
+        readable
+    }
+}
+
+impl Memory for OwnMemory {
+    #[inline(always)]
+    fn word(&mut self, address: u64) -> Option<u64> {
+        let (address, page) = (address & !7, address >> PAGE_BITS);
+        let readable = self.readable[page as usize % REMEMBERED] == !page || self.probe(address);
+        // SAFETY: the page is readable, and an aligned word lies within one.
+        readable.then(|| unsafe { peek(address) })
+    }
+}

@@ -1,0 +1,287 @@
+//! Captures the current thread's stack, in a hook or a signal handler.
+
+mod memo;
+mod memory;
+mod modules;
+mod python;
+mod rules;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use memo::Memo;
+use memory::OwnMemory;
+pub use modules::LoadedModule;
+use modules::Modules;
+use python::PythonFrames;
+pub use python::find_python;
+
+use crate::arch::{Caller, Registers};
+use crate::pages::{PageMap, PageVec};
+use crate::{Memory, NativeFrame, Rule, Scratch, Step, Target, Walker};
+
+/// The caches are emptied after this many stacks, so that memory stays bounded.
+const MOST_STACKS: usize = 1 << 18;
+
+/// Counts the times that code has been unloaded.
+static EPOCH: AtomicU32 = AtomicU32::new(0);
+
+/// Forgets all that is known about code, for every thread. Modules are announced again.
+pub fn forget_code() {
+    rules::clear();
+    EPOCH.fetch_add(1, Ordering::Release);
+}
+
+/// One frame in a stack's definition.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FrameWord {
+    /// The callers could not be found.
+    Truncated,
+    /// An address inside an instruction.
+    Native(u64),
+    /// A line of a function that [`Sink::code`] has named.
+    Python {
+        /// The function.
+        code: u32,
+        /// The line.
+        line: u32,
+    },
+}
+
+impl FrameWord {
+    const PYTHON: u64 = 1 << 63;
+
+    /// As one word.
+    #[inline]
+    pub fn pack(self) -> u64 {
+        match self {
+            Self::Truncated => 0,
+            Self::Native(address) => address & !Self::PYTHON,
+            Self::Python { code, line } => Self::PYTHON | u64::from(code) << 32 | u64::from(line),
+        }
+    }
+
+    /// Undoes [`pack`](Self::pack).
+    #[inline]
+    pub fn unpack(word: u64) -> Self {
+        match word {
+            0 => Self::Truncated,
+            1..Self::PYTHON => Self::Native(word),
+            _ => Self::Python { code: ((word & !Self::PYTHON) >> 32) as u32, line: word as u32 },
+        }
+    }
+}
+
+/// Learns what an [`Unwinder`]'s ids stand for. Each thing comes before the first use of it.
+pub trait Sink {
+    /// Native frames may lie in this module.
+    fn module(&mut self, module: LoadedModule);
+    /// Python frames may name this function.
+    fn code(&mut self, id: u32, function: &str, file: &str);
+    /// Stack `id` is the outermost `keep` frames of the previous definition, then these packed
+    /// [`FrameWord`]s. This replaces any earlier meaning of `id`.
+    fn stack(&mut self, id: u32, keep: usize, frames: &[u64]);
+}
+
+/// The id of every stack from [`Unwinder::sample`] and [`Unwinder::single_frame`].
+pub const PASSING_ID: u32 = 1;
+
+/// Turns the stacks of one thread into small ids. It never calls `malloc` or takes a lock.
+#[derive(Default)]
+pub struct Unwinder {
+    epoch: u32,
+    memo: Memo,
+    python: PythonFrames,
+    /// From the hash of a native stack's id and of the Python frames to the id of both together.
+    interleaved: PageMap,
+    ids_given: u32,
+    ids_are_permanent: bool,
+    /// The id of the previous definition, or 0.
+    sent_id: u32,
+    sent: PageVec<u64>,
+    words: PageVec<u64>,
+    walker: Walker,
+    memory: OwnMemory,
+    modules: Modules,
+    scratch: Scratch,
+}
+
+impl Unwinder {
+    /// The id of the stack from `caller` outwards. It is never 0.
+    #[inline(always)]
+    pub fn capture(&mut self, caller: &Caller, sink: &mut impl Sink) -> u32 {
+        let slot = (&raw const caller.return_address).addr() as u64;
+        if self.epoch == EPOCH.load(Ordering::Acquire)
+            && let Ok(native) = self.memo.find(slot, caller.return_address)
+            && let Some(id) = self.with_python(native)
+        {
+            return id;
+        }
+        self.capture_anew(caller, sink)
+    }
+
+    /// The stack of the code that a signal interrupted. Its id holds until the next call.
+    pub fn sample(&mut self, registers: &Registers, sink: &mut impl Sink) -> u32 {
+        self.make_room();
+        let (walker, mut process) = self.process(sink);
+        walker.walk(&mut process, registers);
+        self.python.distrust_memory();
+        self.send(0, Some(PASSING_ID), sink)
+    }
+
+    /// A stack of just the code at `address`. Its id holds until the next call.
+    pub fn single_frame(&mut self, address: u64, sink: &mut impl Sink) -> u32 {
+        self.make_room();
+        self.process(sink).1.rule(address);
+        self.words.clear();
+        self.words.push(FrameWord::Native(address).pack());
+        self.send_words(Some(PASSING_ID), sink)
+    }
+
+    /// From now on no id of [`capture`](Self::capture) is used again, so others may keep them.
+    pub fn make_ids_permanent(&mut self) {
+        self.ids_are_permanent = true;
+    }
+
+    /// The id that stands for the `native` stack and the present Python frames, if there is one.
+    #[inline(always)]
+    fn with_python(&mut self, native: u32) -> Option<u32> {
+        match self.python.hash(native) {
+            None => Some(native),
+            Some(hash) => self.interleaved.get(hash).map(|id| id as u32),
+        }
+    }
+
+    #[inline(never)]
+    fn capture_anew(&mut self, caller: &Caller, sink: &mut impl Sink) -> u32 {
+        self.make_room();
+        let slot = (&raw const caller.return_address).addr() as u64;
+        let remembered = self.memo.find(slot, caller.return_address);
+        let (walker, mut process) = self.process(sink);
+        walker.walk_from_return(&mut process, slot, caller.return_address);
+        if walker.lacked_registers() {
+            walker.walk(&mut process, &Registers::here());
+        }
+        let native = match remembered {
+            Ok(native) => Some(native),
+            Err(miss) => {
+                let id = self.next_id();
+                self.walker
+                    .reads()
+                    .and_then(|reads| self.memo.insert(miss, slot, reads, id))
+                    .map(|()| id)
+            }
+        };
+        let Some(native) = native else {
+            self.ids_given -= 1;
+            return self.send(slot, None, sink);
+        };
+        let Some(hash) = self.python.hash(native) else {
+            return self.send(slot, Some(native), sink);
+        };
+        let id = self.next_id();
+        self.interleaved.insert(hash, id.into());
+        self.send(slot, Some(id), sink)
+    }
+
+    fn next_id(&mut self) -> u32 {
+        self.ids_given = self.ids_given.wrapping_add(1);
+        self.ids_given.wrapping_add(PASSING_ID)
+    }
+
+    fn make_room(&mut self) {
+        let epoch = EPOCH.load(Ordering::Acquire);
+        if epoch != self.epoch {
+            self.modules.forget();
+            self.walker.forget();
+            self.sent.clear();
+        }
+        let ids_used_up = !self.ids_are_permanent && self.ids_given as usize >= MOST_STACKS;
+        if epoch != self.epoch
+            || ids_used_up
+            || self.memo.is_full()
+            || self.interleaved.len() >= MOST_STACKS
+        {
+            self.memo.clear();
+            self.interleaved.clear();
+            (self.epoch, self.sent_id) = (epoch, 0);
+            if !self.ids_are_permanent {
+                self.ids_given = 0;
+            }
+        }
+    }
+
+    fn process<'a, S: Sink>(&'a mut self, sink: &'a mut S) -> (&'a mut Walker, OwnProcess<'a, S>) {
+        let Self { walker, memory, modules, scratch, .. } = self;
+        (walker, OwnProcess { memory, modules, scratch, sink })
+    }
+
+    /// Defines the walker's frames above `floor`, with the Python frames among them.
+    fn send(&mut self, floor: u64, id: Option<u32>, sink: &mut impl Sink) -> u32 {
+        let Self { walker, words, python, .. } = self;
+        words.clear();
+        if !walker.is_complete() {
+            words.push(FrameWord::Truncated.pack());
+        }
+        // Frames of our own are there only if the walk had to begin in this module.
+        let own = if walker.reads().is_none() {
+            walker.frames().rev().take_while(|frame| frame.sp <= floor).count()
+        } else {
+            0
+        };
+        let native =
+            walker.frames().take(if own == 0 { usize::MAX } else { walker.frames().count() - own });
+        let native =
+            native.map(|NativeFrame { address, sp }| (sp, FrameWord::Native(address).pack()));
+        crate::python::interleave(native, python.read(sink), |word| _ = words.push(word));
+        self.send_words(id, sink)
+    }
+
+    fn send_words(&mut self, id: Option<u32>, sink: &mut impl Sink) -> u32 {
+        let keep =
+            self.words.iter().zip(self.sent.iter()).take_while(|(new, old)| new == old).count();
+        let is_repeat = keep == self.words.len() && keep == self.sent.len() && self.sent_id != 0;
+        if is_repeat && id.map_or(self.sent_id != PASSING_ID, |id| id == self.sent_id) {
+            return self.sent_id;
+        }
+        self.sent_id = id.unwrap_or_else(|| self.next_id());
+        sink.stack(self.sent_id, keep, &self.words[keep..]);
+        std::mem::swap(&mut self.sent, &mut self.words);
+        self.sent_id
+    }
+}
+
+struct OwnProcess<'a, S> {
+    memory: &'a mut OwnMemory,
+    modules: &'a mut Modules,
+    scratch: &'a mut Scratch,
+    sink: &'a mut S,
+}
+
+impl<S: Sink> OwnProcess<'_, S> {
+    #[cold]
+    fn compile_rule(&mut self, address: u64) -> Rule {
+        let cfi = self.modules.cfi(address, |module| self.sink.module(module));
+        let rule = cfi.and_then(|cfi| cfi.rule(address, self.scratch)).unwrap_or(Rule::GUESS);
+        rules::insert(address, rule);
+        rule
+    }
+}
+
+impl<S> Memory for OwnProcess<'_, S> {
+    #[inline(always)]
+    fn word(&mut self, address: u64) -> Option<u64> {
+        self.memory.word(address)
+    }
+}
+
+impl<S: Sink> Target for OwnProcess<'_, S> {
+    #[inline(always)]
+    fn rule(&mut self, address: u64) -> Rule {
+        rules::get(address).unwrap_or_else(|| self.compile_rule(address))
+    }
+
+    fn step(&mut self, address: u64, registers: &mut Registers) -> Option<Step> {
+        let cfi = self.modules.cfi(address, |module| self.sink.module(module))?;
+        cfi.step(address, self.scratch, registers, self.memory)
+    }
+}
