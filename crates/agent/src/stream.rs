@@ -164,6 +164,9 @@ impl Berth {
             }
             if self.tid.get() == 0 {
                 self.tid.set(rustix::thread::gettid().as_raw_nonzero().get() as u32);
+                slot.assume_init_mut()
+                    .unwinder
+                    .set_stack_top(crate::thread::stack_top(self.tid.get()));
                 slot.assume_init_mut().send(&Message::Thread { tid: self.tid.get() });
             }
             Some(slot.assume_init_mut())

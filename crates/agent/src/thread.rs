@@ -28,6 +28,7 @@ pub struct State {
     #[cfg(feature = "heap")]
     pub new_size: Cell<usize>,
     routine: Cell<usize>,
+    stack_top: Cell<u64>,
     pub sampler: sampler::ThreadState,
 }
 
@@ -92,6 +93,18 @@ pub fn with_stream<T>(work: impl FnOnce(&mut Stream) -> T) -> Option<T> {
 pub fn tid() -> u32 {
     let known = current().berth.get().map(Berth::tid).filter(|&tid| tid != 0);
     known.unwrap_or_else(|| rustix::thread::gettid().as_raw_nonzero().get() as u32)
+}
+
+/// Where the stack of the current thread, `tid`, begins; or 0 if we did not see it start.
+pub fn stack_top(tid: u32) -> u64 {
+    unsafe extern "C" {
+        static __libc_stack_end: u64;
+    }
+    match current().stack_top.get() {
+        // SAFETY: the dynamic linker sets it before any other code runs.
+        0 if tid == std::process::id() => unsafe { __libc_stack_end },
+        known => known,
+    }
 }
 
 impl State {
@@ -211,6 +224,7 @@ unsafe extern "C-unwind" fn run(berth: *mut c_void) -> *mut c_void {
 fn begin(berth: &'static Berth) -> Start {
     let (start, state) = (berth.start.get(), current());
     state.give_back();
+    state.stack_top.set(std::hint::black_box(&raw const start).addr() as u64);
     state.berth.set(Some(berth));
     state.routine.set(start.routine.map_or(0, |routine| routine as usize));
     state.is_own_work.set(start.is_own_work);

@@ -5,6 +5,7 @@
 //! own without a lock. The [`Receiver`] merges all streams by time. `layout` has the details.
 
 mod clock;
+mod decode;
 mod layout;
 mod message;
 mod receiver;

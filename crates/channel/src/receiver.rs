@@ -5,22 +5,22 @@
 //! afterwards, every cause of a record up to that time is visible, and no stream is waited for.
 
 use std::cmp::Reverse;
+use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use foldhash::HashMap;
 
-use crate::layout::{CLOSED, Control, FIRST_RECORD, Head, IMAGE, OWNER, PUBLISHED, Word, kind};
-use crate::{Clock, ImageId, MemoryCall, Message, PoolTag, Region, Step, Ticks};
-
-const MOST_MESSAGE_BYTES: usize = 16 << 20;
+use crate::decode::{Inbox, Record};
+use crate::layout::{CLOSED, Control, FIRST_RECORD, Head, IMAGE, OWNER, PUBLISHED, Word};
+use crate::{Clock, ImageId, MemoryCall, Message, Region, Ticks};
 
 /// Takes the records. Streams are numbered densely, and a number is reused after its image ends.
 pub trait Handler {
     /// A stream has appeared. `id` is its [`Sender::stream`](crate::Sender::stream).
     fn stream(&mut self, stream: usize, id: u32, image: ImageId);
-    /// See [`Sender::memory`](crate::Sender::memory).
-    fn memory(&mut self, stream: usize, time: Ticks, call: MemoryCall);
+    /// See [`Sender::memory`](crate::Sender::memory). Calls come in batches, each with its stream.
+    fn memory(&mut self, calls: &[(usize, Ticks, MemoryCall)]);
     /// See [`Sender::stack`](crate::Sender::stack). `id` comes with the definition's last piece.
     fn frames(&mut self, stream: usize, id: Option<u32>, keep: usize, frames: &[u64]);
     /// See [`Sender::message`](crate::Sender::message).
@@ -29,15 +29,16 @@ pub trait Handler {
     fn ended(&mut self, image: ImageId);
 }
 
-struct Stream {
+struct Stream<'a> {
     id: u32,
     image: ImageId,
     /// Its chunks, by sequence number.
     chunks: BTreeSet<(u32, usize)>,
     /// The sequence number of the chunk being read.
     sequence: u32,
-    /// The next word to read in it.
-    position: usize,
+    /// How much of that chunk has been seen published, and the part of it that is still to be read.
+    seen: usize,
+    unread: &'a [Word],
     is_missing_chunk: bool,
     message: Vec<u8>,
 }
@@ -47,11 +48,11 @@ pub struct Receiver<'a> {
     region: Region<'a>,
     clock: Clock,
     known_chunks: Vec<u64>,
-    streams: Vec<Option<Stream>>,
+    streams: Vec<Option<Stream<'a>>>,
     by_id: HashMap<u32, usize>,
     unused_numbers: Vec<usize>,
     ended: Vec<ImageId>,
-    frames: Vec<u64>,
+    inbox: Inbox,
     damaged: u64,
 }
 
@@ -66,7 +67,7 @@ impl<'a> Receiver<'a> {
             by_id: HashMap::default(),
             unused_numbers: Vec::new(),
             ended: Vec::new(),
-            frames: Vec::new(),
+            inbox: Inbox::default(),
             damaged: 0,
         }
     }
@@ -87,48 +88,86 @@ impl<'a> Receiver<'a> {
     /// before this call.
     pub fn drain(&mut self, until: Ticks, handler: &mut impl Handler) {
         self.find_chunks(handler);
-        // A chunk that is still missing now will never come: its header was overwritten.
-        for stream in self.streams.iter_mut().flatten() {
-            if std::mem::take(&mut stream.is_missing_chunk) {
-                stream.sequence = stream.chunks.first().map_or(stream.sequence, |next| next.0);
-            }
-        }
         let mut due = BinaryHeap::new();
         let mut unread: HashMap<ImageId, usize> = self.ended.iter().map(|&id| (id, 0)).collect();
         for number in 0..self.streams.len() {
-            if let Some(time) = self.read(number, None, handler) {
-                due.push(Reverse((self.believable(time, until), number)));
-                if let Some(streams) = self.image_of(number).and_then(|id| unread.get_mut(&id)) {
-                    *streams += 1;
-                }
+            let Some(stream) = &mut self.streams[number] else { continue };
+            // A chunk that is still missing now will never come: its header was overwritten.
+            if std::mem::take(&mut stream.is_missing_chunk) {
+                stream.sequence = stream.chunks.first().map_or(stream.sequence, |next| next.0);
+            }
+            let image = stream.image;
+            if let Some(time) = self.next_time(number, until) {
+                due.push(Reverse((time, number)));
+                unread.entry(image).and_modify(|streams| *streams += 1);
             }
         }
         for (&image, _) in unread.iter().filter(|&(_, &streams)| streams == 0) {
             self.retire(image, handler);
         }
-        while let Some(Reverse((_, number))) = due.pop().filter(|next| next.0.0 <= until) {
-            let limit = due.peek().map_or(until, |next| next.0.0.min(until));
-            if let Some(time) = self.read(number, Some(limit), handler) {
-                due.push(Reverse((self.believable(time, until), number)));
-            } else if let Some(image) = self.image_of(number)
-                && let Some(streams) = unread.get_mut(&image)
-            {
-                *streams -= 1;
-                if *streams == 0 {
-                    self.retire(image, handler);
+        let mut current = due.pop().map(|next| next.0);
+        while let Some((_, number)) = current.filter(|next| next.0 <= until) {
+            let rival = due.peek_mut();
+            self.read(number, rival.as_ref().map_or(until, |rival| rival.0.0.min(until)), handler);
+            current = match (self.next_time(number, until), rival) {
+                (Some(time), Some(mut rival)) if rival.0.0 < time => {
+                    Some(std::mem::replace(&mut rival.0, (time, number)))
                 }
-            }
+                (Some(time), _) => Some((time, number)),
+                (None, rival) => {
+                    if let Some(image) = self.streams[number].as_ref().map(|stream| stream.image)
+                        && let Some(streams) = unread.get_mut(&image)
+                    {
+                        *streams -= 1;
+                        if *streams == 0 {
+                            self.retire(image, handler);
+                        }
+                    }
+                    rival.map(|rival| PeekMut::pop(rival).0)
+                }
+            };
         }
+        self.inbox.hand_over(handler);
     }
 
-    fn image_of(&self, number: usize) -> Option<ImageId> {
-        Some(self.streams[number].as_ref()?.image)
+    /// The time of the stream's next record, if it has published one.
+    #[inline(always)]
+    fn next_time(&mut self, number: usize, until: Ticks) -> Option<Ticks> {
+        let word = match self.streams[number].as_ref()?.unread {
+            [_, time, ..] => time,
+            _ => self.refill(number)?,
+        };
+        // A stamp from the future would block its stream, and in the end the program, for ever.
+        let time = Ticks(word.load(Relaxed));
+        Some(if time > until && time > self.clock.now() { until } else { time })
     }
 
-    /// A stamp from the future would block its stream, and in the end the program, for ever.
-    #[inline]
-    fn believable(&self, time: Ticks, until: Ticks) -> Ticks {
-        if time > until && time > self.clock.now() { until } else { time }
+    /// Looks for more in the stream's chunk, or moves on to its next. Gives the next record's time.
+    #[inline(never)]
+    fn refill(&mut self, number: usize) -> Option<&'a Word> {
+        let stream = self.streams[number].as_mut()?;
+        loop {
+            // A search can pass over a chunk just before it is claimed, and yet find its successor.
+            let (sequence, index) = *stream.chunks.first()?;
+            if sequence != stream.sequence {
+                stream.is_missing_chunk = true;
+                return None;
+            }
+            let chunk = self.region.chunk(index);
+            let published = chunk[PUBLISHED].load(Acquire);
+            let end = chunk.len().min((published & !CLOSED) as usize);
+            if let Some(fresh @ [_, time, ..]) = chunk.get(stream.seen..end) {
+                (stream.unread, stream.seen) = (fresh, end);
+                return Some(time);
+            }
+            if published & CLOSED == 0 {
+                return None;
+            }
+            stream.chunks.pop_first();
+            (stream.sequence, stream.seen) = (stream.sequence.wrapping_add(1), FIRST_RECORD);
+            self.known_chunks[index / 64] &= !(1 << (index % 64));
+            self.region.free(index);
+        }
     }
 
     fn find_chunks(&mut self, handler: &mut impl Handler) {
@@ -162,7 +201,8 @@ impl<'a> Receiver<'a> {
                 image,
                 chunks,
                 sequence: 1,
-                position: FIRST_RECORD,
+                seen: FIRST_RECORD,
+                unread: &[],
                 is_missing_chunk,
                 message,
             });
@@ -175,55 +215,32 @@ impl<'a> Receiver<'a> {
         }
     }
 
-    /// Handles the stream's first record and those after it up to `limit`, or none without a
-    /// limit. Returns the time of the next.
-    fn read(
-        &mut self,
-        number: usize,
-        limit: Option<Ticks>,
-        to: &mut impl Handler,
-    ) -> Option<Ticks> {
-        let stream = self.streams[number].as_mut()?;
-        let mut is_due = limit.is_some();
-        loop {
-            // A search can pass over a chunk just before it is claimed, and yet find its successor.
-            let (sequence, index) = *stream.chunks.first()?;
-            if sequence != stream.sequence {
-                stream.is_missing_chunk = true;
-                return None;
+    /// Handles the stream's next record, and those that follow it in its chunk up to `limit`.
+    #[inline(always)]
+    fn read(&mut self, number: usize, limit: Ticks, handler: &mut impl Handler) {
+        let Some(stream) = &mut self.streams[number] else { return };
+        let mut unread = stream.unread;
+        while let [head, time, rest @ ..] = unread {
+            let (head, time) = (Head(head.load(Relaxed)), Ticks(time.load(Relaxed)));
+            if time > limit && unread.len() < stream.unread.len() {
+                break;
             }
-            let chunk = self.region.chunk(index);
-            let published = chunk[PUBLISHED].load(Acquire);
-            let chunk = &chunk[..chunk.len().min((published & !CLOSED) as usize)];
-            while let Some([head, time, rest @ ..]) = chunk.get(stream.position..) {
-                let (head, time) = (Head(head.load(Relaxed)), Ticks(time.load(Relaxed)));
-                if !std::mem::take(&mut is_due) && Some(time) > limit {
-                    return Some(time);
-                }
-                let Some(payload) = rest.get(..head.words().wrapping_sub(2)) else {
-                    self.damaged += 1;
-                    stream.position = chunk.len();
-                    break;
-                };
-                stream.position += head.words();
-                let record = Record { stream: number, head, time, payload };
-                if record.deliver(&mut stream.message, &mut self.frames, to).is_none() {
-                    self.damaged += 1;
-                }
+            let parts = rest.split_at_checked(head.words().wrapping_sub(2));
+            let record = parts.map(|(payload, _)| Record { stream: number, head, time, payload });
+            if record
+                .and_then(|record| self.inbox.take(record, &mut stream.message, handler))
+                .is_none()
+            {
+                self.damaged += 1;
             }
-            if published & CLOSED == 0 {
-                return None;
-            }
-            stream.chunks.pop_first();
-            stream.sequence = stream.sequence.wrapping_add(1);
-            stream.position = FIRST_RECORD;
-            self.known_chunks[index / 64] &= !(1 << (index % 64));
-            self.region.free(index);
+            unread = parts.map_or(&[], |(_, after)| after);
         }
+        stream.unread = unread;
     }
 
     fn retire(&mut self, image: ImageId, handler: &mut impl Handler) {
         self.ended.retain(|&other| other != image);
+        self.inbox.hand_over(handler);
         handler.ended(image);
         for (number, slot) in self.streams.iter_mut().enumerate() {
             let Some(stream) = slot.take_if(|stream| stream.image == image) else { continue };
@@ -235,58 +252,5 @@ impl<'a> Receiver<'a> {
             self.by_id.remove(&stream.id);
             self.unused_numbers.push(number);
         }
-    }
-}
-
-struct Record<'a> {
-    stream: usize,
-    head: Head,
-    time: Ticks,
-    payload: &'a [Word],
-}
-
-impl Record<'_> {
-    #[inline(always)]
-    fn deliver(
-        &self,
-        bytes: &mut Vec<u8>,
-        frames: &mut Vec<u64>,
-        to: &mut impl Handler,
-    ) -> Option<()> {
-        let step = match self.head.kind() {
-            kind::ALLOCATE => Step::Allocate,
-            kind::RELEASE => Step::Release,
-            kind::MOVE_FROM => Step::MoveFrom,
-            kind::MOVE_TO => Step::MoveTo,
-            kind::FRAMES => return self.deliver_frames(frames, to),
-            kind::MESSAGE => return self.deliver_message(bytes, to),
-            _ => return None,
-        };
-        let address = self.payload.first()?.load(Relaxed);
-        let size = self.payload.get(1).map_or(0, |size| size.load(Relaxed));
-        let (pool, stack) = (PoolTag(self.head.detail()), self.head.argument());
-        to.memory(self.stream, self.time, MemoryCall { step, pool, stack, address, size });
-        Some(())
-    }
-
-    fn deliver_frames(&self, frames: &mut Vec<u64>, to: &mut impl Handler) -> Option<()> {
-        let (keep, words) = self.payload.split_first()?;
-        frames.clear();
-        frames.extend(words.iter().map(|word| word.load(Relaxed)));
-        let id = (self.head.detail() == 1).then_some(self.head.argument());
-        to.frames(self.stream, id, keep.load(Relaxed) as usize, frames);
-        Some(())
-    }
-
-    fn deliver_message(&self, bytes: &mut Vec<u8>, to: &mut impl Handler) -> Option<()> {
-        let length = bytes.len() + self.head.argument() as usize;
-        bytes.extend(self.payload.iter().flat_map(|word| word.load(Relaxed).to_le_bytes()));
-        bytes.truncate(length);
-        if self.head.detail() == 0 && length <= MOST_MESSAGE_BYTES {
-            return Some(());
-        }
-        let delivered = postcard::from_bytes(bytes).map(|m| to.message(self.stream, self.time, m));
-        bytes.clear();
-        delivered.ok()
     }
 }

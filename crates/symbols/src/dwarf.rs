@@ -6,14 +6,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{Dwarf, DwarfPackage, EndianSlice, LittleEndian, SectionId};
 use typed_arena::Arena;
 
 use crate::binary::{Elf, section};
+use crate::units::Units;
 use crate::{FileBytes, Symbol, debug_files, demangle};
 
-type Slice<'a> = EndianSlice<'a, LittleEndian>;
+pub(crate) type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 /// Owns the files and unpacked sections that a [`DebugInfo`] borrows.
 #[derive(Default)]
@@ -56,7 +57,7 @@ impl Storage {
 }
 
 pub(crate) struct DebugInfo<'a> {
-    context: Context<Slice<'a>>,
+    units: Units<'a>,
     package: Option<DwarfPackage<Slice<'a>>>,
     storage: &'a Storage,
     folder: PathBuf,
@@ -70,7 +71,6 @@ impl<'a> DebugInfo<'a> {
         if let Some(shared) = supplement.and_then(|elf| storage.dwarf(&elf, |id| Some(id.name()))) {
             dwarf.set_sup(shared);
         }
-        dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
         let mut package_path = binary.as_os_str().to_owned();
         package_path.push(".dwp");
         let package = debug_files::map(package_path.as_ref()).and_then(|bytes| {
@@ -79,12 +79,13 @@ impl<'a> DebugInfo<'a> {
             DwarfPackage::load(|id| storage.section(&elf, id, id.dwo_name()), empty).ok()
         });
         let folder = binary.with_file_name("");
-        Some(Self { context: Context::from_dwarf(dwarf).ok()?, package, storage, folder })
+        Some(Self { units: Units::new(dwarf), package, storage, folder })
     }
 
     /// The function at `address`, then those inlined into it.
     pub fn symbols(&self, address: u64) -> Vec<Symbol> {
-        let mut lookup = self.context.find_frames(address);
+        let Some(context) = self.units.context(address) else { return Vec::new() };
+        let mut lookup = context.find_frames(address);
         let mut frames = loop {
             lookup = match lookup {
                 LookupResult::Output(Ok(frames)) => break frames,

@@ -15,6 +15,7 @@ mod kernel;
 mod namer;
 mod stack_path;
 mod symbol_table;
+mod units;
 mod workers;
 
 pub use address_space::{AddressSpace, Mapping, Placement};

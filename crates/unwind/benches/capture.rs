@@ -9,7 +9,6 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use emberline_unwind::arch::with_caller;
-use emberline_unwind::local::Unwinder;
 use support::{Leaf, Stacks, descend};
 
 type Backtrace = extern "C" fn(*mut u64, c_int) -> c_int;
@@ -56,7 +55,7 @@ fn main() {
         ("64 stacks that differ near the root", (0..64).map(path).collect()),
     ];
     for (name, paths) in cases {
-        let (mut unwinder, mut stacks) = (Unwinder::default(), Stacks::default());
+        let (mut unwinder, mut stacks) = (support::unwinder(), Stacks::default());
         let mut best = [f64::MAX; 3];
         for _ in 0..5 {
             let times = [

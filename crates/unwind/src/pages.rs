@@ -112,8 +112,8 @@ impl<T: Copy> Drop for PageVec<T> {
 
 /// Stirs `value` into `hash`.
 #[inline(always)]
-pub(crate) fn mix(hash: u64, value: u64) -> u64 {
-    let product = u128::from(hash ^ value ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+pub(crate) const fn mix(hash: u64, value: u64) -> u64 {
+    let product = (hash ^ value ^ 0x243f_6a88_85a3_08d3) as u128 * 0x9e37_79b9_7f4a_7c15;
     product as u64 ^ (product >> 64) as u64
 }
 

@@ -19,6 +19,16 @@ const MOST_GUESSED_BYTES: u64 = 64 << 10;
 pub trait Memory {
     /// The word at an `address` that is a multiple of 8.
     fn word(&mut self, address: u64) -> Option<u64>;
+
+    /// The words at some offsets in a structure, all below 256.
+    #[inline(always)]
+    fn fields<const N: usize>(&mut self, address: u64, offsets: [u64; N]) -> Option<[u64; N]> {
+        let mut words = offsets;
+        words.iter_mut().try_for_each(|word| {
+            self.word(address.wrapping_add(*word)).map(|value| *word = value)
+        })?;
+        Some(words)
+    }
 }
 
 /// How a frame came to call the next.

@@ -12,7 +12,11 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use support::{Stacks, descend};
 
-#[expect(improper_ctypes, reason = "libgcc only hands the vector back to us")]
+#[allow(
+    improper_ctypes,
+    clashing_extern_declarations,
+    reason = "libgcc only hands the vector back to us"
+)]
 unsafe extern "C" {
     fn _Unwind_Backtrace(
         each: extern "C" fn(*mut c_void, &mut Vec<u64>) -> c_int,
@@ -22,7 +26,7 @@ unsafe extern "C" {
 }
 
 thread_local! {
-    static STATE: RefCell<(Unwinder, Stacks)> = RefCell::default();
+    static STATE: RefCell<(Unwinder, Stacks)> = RefCell::new((support::unwinder(), Stacks::default()));
     static IN_HANDLER: RefCell<Option<(Vec<u64>, Vec<u64>)>> = const { RefCell::new(None) };
 }
 
@@ -90,6 +94,7 @@ fn a_stack_too_deep_to_remember() {
 }
 
 fn handle(signal: c_int, handler: extern "C" fn(c_int, *mut libc::siginfo_t, &libc::ucontext_t)) {
+    assert_same();
     // SAFETY: the handler has the type that SA_SIGINFO asks for, and runs only when raised.
     unsafe {
         let stack = vec![0u8; 1 << 20].leak();
@@ -181,6 +186,7 @@ fn code_with_no_table_is_crossed_by_its_frame_pointer_or_marked() {
 #[test]
 fn on_fibers_whose_stacks_come_and_go() {
     const SIZE: usize = 1 << 20;
+    assert_same();
     for round in 0..50 {
         let mut stack = vec![0u128; SIZE / 16 + round * 256];
         let mut on_fiber = || descend(&[round as u8 % 7, 6, 1], &mut assert_same);

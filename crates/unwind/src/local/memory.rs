@@ -4,7 +4,7 @@ use crate::Memory;
 use crate::arch::{peek, system_call};
 
 const PAGE_BITS: u32 = 12;
-const REMEMBERED: usize = 128;
+const REMEMBERED: usize = 256;
 
 /// Asks the kernel whether a page is readable, and remembers the answer if it is.
 pub(crate) struct OwnMemory {
@@ -54,5 +54,15 @@ impl Memory for OwnMemory {
         let readable = self.readable[page as usize % REMEMBERED] == !page || self.probe(address);
         // SAFETY: the page is readable, and an aligned word lies within one.
         readable.then(|| unsafe { peek(address) })
+    }
+
+    #[inline(always)]
+    fn fields<const N: usize>(&mut self, address: u64, offsets: [u64; N]) -> Option<[u64; N]> {
+        self.word(address)?;
+        if address % (1 << PAGE_BITS) + 264 > 1 << PAGE_BITS {
+            self.word(address.wrapping_add(offsets.into_iter().fold(0, u64::max) % 256))?;
+        }
+        // SAFETY: the pages of the first byte and of the last field are readable.
+        Some(offsets.map(|offset| unsafe { peek((address & !7).wrapping_add(offset & 248)) }))
     }
 }

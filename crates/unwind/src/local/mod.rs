@@ -20,7 +20,7 @@ use crate::pages::{PageMap, PageVec};
 use crate::{Memory, NativeFrame, Rule, Scratch, Step, Target, Walker};
 
 /// The caches are emptied after this many stacks, so that memory stays bounded.
-const MOST_STACKS: usize = 1 << 18;
+const MOST_STACKS: usize = 1 << 20;
 
 /// Counts the times that code has been unloaded.
 static EPOCH: AtomicU32 = AtomicU32::new(0);
@@ -111,7 +111,7 @@ impl Unwinder {
     pub fn capture(&mut self, caller: &Caller, sink: &mut impl Sink) -> u32 {
         let slot = (&raw const caller.return_address).addr() as u64;
         if self.epoch == EPOCH.load(Ordering::Acquire)
-            && let Ok(native) = self.memo.find(slot, caller.return_address)
+            && let Some(native) = self.memo.find(slot, caller.return_address)
             && let Some(id) = self.with_python(native)
         {
             return id;
@@ -137,6 +137,15 @@ impl Unwinder {
         self.send_words(Some(PASSING_ID), sink)
     }
 
+    /// Gives the address at which the current thread's stack begins, or 0 if that is unknown. Stacks
+    /// that end there are recognised several times faster.
+    ///
+    /// # Safety
+    /// All from there down to the stack pointer stays mapped until this is called again.
+    pub unsafe fn set_stack_top(&mut self, top: u64) {
+        self.memo.set_top(top);
+    }
+
     /// From now on no id of [`capture`](Self::capture) is used again, so others may keep them.
     pub fn make_ids_permanent(&mut self) {
         self.ids_are_permanent = true;
@@ -155,31 +164,25 @@ impl Unwinder {
     fn capture_anew(&mut self, caller: &Caller, sink: &mut impl Sink) -> u32 {
         self.make_room();
         let slot = (&raw const caller.return_address).addr() as u64;
-        let remembered = self.memo.find(slot, caller.return_address);
         let (walker, mut process) = self.process(sink);
         walker.walk_from_return(&mut process, slot, caller.return_address);
         if walker.lacked_registers() {
             walker.walk(&mut process, &Registers::here());
         }
-        let native = match remembered {
-            Ok(native) => Some(native),
-            Err(miss) => {
-                let id = self.next_id();
-                self.walker
-                    .reads()
-                    .and_then(|reads| self.memo.insert(miss, slot, reads, id))
-                    .map(|()| id)
-            }
-        };
-        let Some(native) = native else {
-            self.ids_given -= 1;
+        let Some(walked) = self.walker.reads().and_then(|reads| self.memo.learn(reads)) else {
             return self.send(slot, None, sink);
         };
-        let Some(hash) = self.python.hash(native) else {
-            return self.send(slot, Some(native), sink);
-        };
-        let id = self.next_id();
-        self.interleaved.insert(hash, id.into());
+        if let Some(id) = walked.id.and_then(|native| self.with_python(native)) {
+            return id;
+        }
+        let mut id = walked.id.unwrap_or_else(|| self.next_id());
+        if walked.id.is_none() {
+            self.memo.insert(&walked, id);
+        }
+        if let Some(hash) = self.python.hash(id) {
+            id = self.next_id();
+            self.interleaved.insert(hash, id.into());
+        }
         self.send(slot, Some(id), sink)
     }
 

@@ -89,15 +89,10 @@ impl PythonFrames {
     }
 
     fn hash_frames(&mut self, python: &OwnPython, seed: u32) -> u64 {
-        let mut hash = mix(0, seed.into());
-        if let Some(thread) = python.current_thread() {
-            python.interpreter.walk(thread, &mut self.memory, |item, _| {
-                if let Item::Frame(frame) = item {
-                    hash = mix(hash, frame.hash());
-                }
-            });
-        }
-        hash
+        let frames = python
+            .current_thread()
+            .map_or(0, |thread| python.interpreter.hash(thread, &mut self.memory));
+        mix(frames, seed.into())
     }
 
     /// The thread's frames, from the innermost outwards, as packed [`FrameWord`]s.

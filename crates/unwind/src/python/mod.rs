@@ -139,6 +139,44 @@ impl Interpreter {
         Some(())
     }
 
+    /// A hash of what [`walk`](Self::walk) would visit, for a fraction of its cost.
+    #[inline(always)]
+    pub(crate) fn hash(&self, thread: u64, memory: &mut impl Memory) -> u64 {
+        let (at, mut hash) = (&self.layout, 0);
+        let holder = if at.frame_is_in_cframe {
+            field(memory, thread, at.thread_cframe)
+        } else {
+            Some(thread)
+        };
+        let mut frame =
+            holder.and_then(|holder| field(memory, holder, at.current_frame)).unwrap_or(0);
+        let offsets =
+            [at.frame_previous, at.frame_code, at.frame_instruction, at.frame_entry_mark & !7];
+        let (mark_shift, has_entry_frames) =
+            (at.frame_entry_mark % 8 * 8, at.chain == Chain::EntryFrames);
+        let position_mask = if at.code_instructions == 0 { u32::MAX.into() } else { u64::MAX };
+        for _ in 0..MOST_FRAMES {
+            let Some([previous, code, position, mark]) =
+                (frame != 0).then(|| memory.fields(frame, offsets)).flatten()
+            else {
+                break;
+            };
+            if !has_entry_frames || ((mark >> mark_shift) as u8) < layout::OWNED_BY_EVALUATOR {
+                let Some([name, file, lines]) =
+                    memory.fields(code & !3, [at.code_name, at.code_filename, at.code_linetable])
+                else {
+                    break;
+                };
+                hash = mix(
+                    hash ^ name.rotate_left(16) ^ file.rotate_left(32),
+                    position & position_mask ^ lines.rotate_left(48),
+                );
+            }
+            frame = previous;
+        }
+        hash
+    }
+
     #[inline(always)]
     fn frame(&self, frame: u64, memory: &mut impl Memory) -> Option<PythonFrame> {
         let at = &self.layout;

@@ -2,9 +2,10 @@
 #![allow(dead_code, reason = "the test and the benchmark each use a part")]
 
 use std::collections::HashMap;
+use std::ffi::{c_int, c_void};
 use std::hint::black_box;
 
-use emberline_unwind::local::{LoadedModule, Sink};
+use emberline_unwind::local::{LoadedModule, Sink, Unwinder};
 
 #[derive(Default)]
 pub struct Stacks {
@@ -27,6 +28,29 @@ impl Sink for Stacks {
         self.by_id.insert(id, self.previous.clone());
         self.definitions += 1;
     }
+}
+
+/// An unwinder that knows where this thread's stack begins, as the agent's do.
+pub fn unwinder() -> Unwinder {
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(
+            each: extern "C" fn(*mut c_void, &mut u64) -> c_int,
+            top: &mut u64,
+        ) -> c_int;
+        fn _Unwind_GetCFA(context: *mut c_void) -> u64;
+    }
+    extern "C" fn each(context: *mut c_void, top: &mut u64) -> c_int {
+        // SAFETY: libgcc gave us the context.
+        *top = unsafe { _Unwind_GetCFA(context) };
+        0
+    }
+    let mut top = 0;
+    // SAFETY: the callback takes this argument.
+    unsafe { _Unwind_Backtrace(each, &mut top) };
+    let mut unwinder = Unwinder::default();
+    // SAFETY: that is this thread's stack.
+    unsafe { unwinder.set_stack_top(top) };
+    unwinder
 }
 
 pub type Leaf<'a> = &'a mut dyn FnMut();

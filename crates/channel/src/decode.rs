@@ -1,0 +1,91 @@
+//! Turns records into calls of a [`Handler`].
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::layout::{Head, Word, kind};
+use crate::{Handler, MemoryCall, PoolTag, Step, Ticks};
+
+const MOST_MESSAGE_BYTES: usize = 16 << 20;
+const BATCH: usize = 64;
+
+pub(crate) struct Record<'a> {
+    pub stream: usize,
+    pub head: Head,
+    pub time: Ticks,
+    pub payload: &'a [Word],
+}
+
+/// Memory calls that wait to be handed over together.
+#[derive(Default)]
+pub(crate) struct Inbox {
+    calls: Vec<(usize, Ticks, MemoryCall)>,
+    frames: Vec<u64>,
+}
+
+impl Inbox {
+    /// `message` is what its stream has sent so far of a message. `None` if the record makes no sense.
+    #[inline(always)]
+    pub fn take(
+        &mut self,
+        record: Record,
+        message: &mut Vec<u8>,
+        to: &mut impl Handler,
+    ) -> Option<()> {
+        const STEPS: [Step; 4] = [Step::Allocate, Step::Release, Step::MoveFrom, Step::MoveTo];
+        let Some(&step) = STEPS.get(usize::from(record.head.kind().wrapping_sub(kind::ALLOCATE)))
+        else {
+            return self.take_other(record, message, to);
+        };
+        let (address, last) =
+            (record.payload.first()?.load(Relaxed), record.payload.last()?.load(Relaxed));
+        let size = if record.payload.len() > 1 { last } else { 0 };
+        let (pool, stack) = (PoolTag(record.head.detail()), record.head.argument());
+        self.calls.push((
+            record.stream,
+            record.time,
+            MemoryCall { step, pool, stack, address, size },
+        ));
+        if self.calls.len() == BATCH {
+            self.hand_over(to);
+        }
+        Some(())
+    }
+
+    #[inline(never)]
+    pub fn hand_over(&mut self, to: &mut impl Handler) {
+        if !self.calls.is_empty() {
+            to.memory(&self.calls);
+            self.calls.clear();
+        }
+    }
+
+    #[inline(never)]
+    fn take_other(
+        &mut self,
+        record: Record,
+        message: &mut Vec<u8>,
+        to: &mut impl Handler,
+    ) -> Option<()> {
+        self.hand_over(to);
+        let (head, mut words) = (record.head, record.payload.iter().map(|word| word.load(Relaxed)));
+        let is_last_piece = head.detail() == 1;
+        if head.kind() == kind::FRAMES {
+            let keep = words.next()? as usize;
+            self.frames.clear();
+            self.frames.extend(words);
+            to.frames(record.stream, is_last_piece.then_some(head.argument()), keep, &self.frames);
+            return Some(());
+        }
+        let length = message.len()
+            + Some(head.argument() as usize).filter(|_| head.kind() == kind::MESSAGE)?;
+        words.for_each(|word| message.extend(word.to_le_bytes()));
+        message.truncate(length);
+        if !is_last_piece && length <= MOST_MESSAGE_BYTES {
+            return Some(());
+        }
+        let delivered = postcard::from_bytes(message)
+            .map(|whole| to.message(record.stream, record.time, whole));
+        message.clear();
+        delivered.ok()
+    }
+}
