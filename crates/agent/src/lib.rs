@@ -9,12 +9,14 @@
 mod next;
 
 mod children;
+mod gpu;
 #[cfg(feature = "heap")]
 mod heap;
 mod process;
 mod sampler;
 mod stream;
 mod thread;
+mod vulkan;
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::{c_char, c_void};

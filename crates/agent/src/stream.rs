@@ -17,6 +17,7 @@ const SCRATCH_STACK_BYTES: usize = 60 << 10;
 
 pub struct Stream {
     output: Output,
+    #[cfg_attr(not(feature = "heap"), expect(dead_code))]
     pub region: Region<'static>,
     unwinder: Unwinder,
 }
