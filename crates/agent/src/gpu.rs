@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use emberline_capture::{Launch, PoolKind, SpanKind, Time};
 use emberline_channel::{Loss, MemoryCall, Message, Origin, Place, PoolTag, Step, Work};
@@ -49,7 +49,14 @@ pub fn new_id() -> u32 {
 pub fn origin() -> Origin {
     let mut stack = None;
     with_caller(|caller| stack = with_stream(|stream| stream.capture_for_good(caller)));
-    Origin { tid: thread::tid(), stack: stack.unwrap_or_default(), ..Origin::default() }
+    let (caller, ranges) =
+        (crate::pytorch::backward_caller().unwrap_or_default(), crate::ranges::innermost());
+    Origin {
+        tid: thread::tid(),
+        stack: stack.unwrap_or_default(),
+        on_behalf_of: caller.stack,
+        ranges: if ranges == 0 { caller.ranges } else { ranges },
+    }
 }
 
 type PathKey = (u32, SpanKind, Name, Option<Launch>);
@@ -106,6 +113,42 @@ pub fn device(name: &str, uuid: Option<[u8; 16]>) -> u32 {
     }) as u32
 }
 
+/// How the compute runtime in this process numbers its GPUs.
+pub static ORDINALS: OnceLock<fn(u32) -> Option<u32>> = OnceLock::new();
+
+/// The id of the GPU that the compute runtime gives this number.
+#[inline]
+pub fn device_by_ordinal(ordinal: u32) -> Option<u32> {
+    ORDINALS.get()?(ordinal)
+}
+
+/// Whether kernels are to be traced now.
+#[inline]
+pub fn wants_kernels() -> bool {
+    process::link()
+        .is_some_and(|link| !link.region.is_paused() && !link.region.has_enough_kernels())
+}
+
+/// Opens or closes a window at the program's own request, if it has been given that say.
+pub fn program_sets_window(is_open: bool) {
+    if let Some(link) = process::link()
+        .filter(|link| link.settings.program_controls_windows && !link.region.is_closed())
+    {
+        link.region.set_paused(!is_open);
+    }
+}
+
+/// Saves a module's machine code, if that was asked for. Its name follows from its contents.
+pub fn save_module(bytes: &[u8], extension: &str) {
+    let Some(folder) = process::link().and_then(|link| link.settings.module_folder.as_ref()) else {
+        return;
+    };
+    let hash = std::hash::BuildHasher::hash_one(&foldhash::fast::FixedState::default(), bytes);
+    if let Err(error) = std::fs::write(format!("{folder}/{hash:016x}.{extension}"), bytes) {
+        note(&format!("GPU modules could not be saved in {folder}: {error}."));
+    }
+}
+
 /// Reports a call that the current thread has made, from `start` to `end`.
 #[inline(always)]
 pub fn thread_span(
@@ -130,6 +173,7 @@ pub fn thread_span(
 /// still held inside them.
 #[inline(always)]
 pub fn memory(step: Step, kind: PoolKind, device: u32, address: u64, size: u64) {
+    crate::pytorch::announce_caller();
     with_caller(|caller| {
         with_stream(|stream| {
             let stack = stream.capture(caller);
@@ -148,4 +192,18 @@ pub fn memory(step: Step, kind: PoolKind, device: u32, address: u64, size: u64) 
 pub fn at_exit(finish: extern "C" fn()) {
     // SAFETY: we are never unloaded.
     unsafe { libc::atexit(finish) };
+}
+
+/// Starts a thread of ours. It takes no signal that is meant for the program.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    // SAFETY: the sets are plain data, and the mask is put back.
+    unsafe {
+        let (mut all, mut before) = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let started =
+            std::thread::Builder::new().name(name.into()).spawn(|| _ = thread::own_work(work));
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        started.map(drop)
+    }
 }

@@ -9,10 +9,13 @@
 mod next;
 
 mod children;
+mod cuda;
 mod gpu;
 #[cfg(feature = "heap")]
 mod heap;
 mod process;
+mod pytorch;
+mod ranges;
 mod sampler;
 mod stream;
 mod thread;

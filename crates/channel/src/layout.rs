@@ -38,8 +38,8 @@ pub(crate) enum Control {
     OpenStreams,
     /// The last stream or image id given out.
     LastId,
-    /// Kernels that count against `--max-kernels`.
-    Kernels,
+    /// Nonzero once `--max-kernels` has been reached.
+    EnoughKernels,
 }
 
 const CONTROL_WORDS: usize = 8;
@@ -151,9 +151,15 @@ impl<'a> Region<'a> {
         ImageId(self.new_id())
     }
 
-    /// Counts one more kernel over all processes, and tells how many came before it.
-    pub fn count_kernel(&self) -> u64 {
-        self.control(Control::Kernels).fetch_add(1, Relaxed)
+    /// Whether no more kernels are wanted.
+    #[inline]
+    pub fn has_enough_kernels(&self) -> bool {
+        self.control(Control::EnoughKernels).load(Relaxed) != 0
+    }
+
+    /// Says that no more kernels are wanted.
+    pub fn set_enough_kernels(&self) {
+        self.control(Control::EnoughKernels).store(1, Relaxed);
     }
 
     /// How many threads could not send, because too many others did.

@@ -163,6 +163,8 @@ pub enum Message<'a> {
     Sample { cpu_time: u64, trigger: Trigger },
     /// A thread that began in the function at `stack` is ending, having used `cpu_time` in all.
     ThreadEnd { stack: u32, cpu_time: u64, name: &'a [u8] },
+    /// The tensors of this stream are from now on made for that stack, which waits for them.
+    OnBehalfOf(StackRef),
     /// A GPU, which is the same one for all processes that give the same `uuid`.
     Device { id: u32, name: &'a str, uuid: [u8; 16] },
     /// A queue or stream of a device. Sent again, it renames the queue.

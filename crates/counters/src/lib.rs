@@ -1,3 +1,7 @@
 //! What GPUs can hold and count: occupancy, the kernels in a binary, and hardware counters.
 
+#[macro_use]
+pub mod library;
+
+pub mod cupti;
 pub mod occupancy;

@@ -45,6 +45,8 @@ impl fmt::Display for Place<'_> {
 enum Interest {
     #[default]
     None,
+    /// What nvcc calls from its stand-in for a kernel, which has the kernel's name and line.
+    KernelStub,
     /// The runtime that everything passes through.
     Runtime,
     /// A library, or a program with no debug information.
@@ -66,29 +68,29 @@ impl<'a> Places<'a> {
         let mut places = vec![Place { function: "[unknown]", ..Place::default() }];
         let (mut interests, mut ids) = (vec![Interest::None], HashMap::default());
         let of_frame = |frame: &'a Frame| {
-            let candidates = frame.locations.iter().map(|location| rate(tables, frame, location));
-            let Some((interest, place)) =
-                candidates.reduce(|outer, inner| if inner.0 >= outer.0 { inner } else { outer })
-            else {
-                return 0;
+            let of_location = |location| {
+                let (interest, place) = rate(tables, frame, location);
+                *ids.entry(place).or_insert_with(|| {
+                    places.push(place);
+                    interests.push(interest);
+                    places.len() as u32 - 1
+                })
             };
-            *ids.entry(place).or_insert_with(|| {
-                places.push(place);
-                interests.push(interest);
-                places.len() as u32 - 1
-            })
+            frame.locations.iter().map(of_location).collect()
         };
-        let by_frame: Vec<u32> = tables.frames.rows().iter().map(of_frame).collect();
-        let mut by_stack = Vec::with_capacity(tables.stacks.len());
-        by_stack.push(0);
+        let by_frame: Vec<Vec<u32>> = tables.frames.rows().iter().map(of_frame).collect();
+        // The best place so far, and the best without the latest.
+        let step = |(outer, before): (u32, u32), &inner: &u32| match interests[inner as usize] {
+            Interest::KernelStub => (before, before),
+            interest if interest >= interests[outer as usize] => (inner, outer),
+            _ => (outer, outer),
+        };
+        let mut best = Vec::with_capacity(tables.stacks.len());
+        best.push((0, 0));
         for stack in &tables.stacks.rows()[1..] {
-            let (outer, inner) = (by_stack[stack.parent.index()], by_frame[stack.frame.index()]);
-            by_stack.push(if interests[inner as usize] >= interests[outer as usize] {
-                inner
-            } else {
-                outer
-            });
+            best.push(by_frame[stack.frame.index()].iter().fold(best[stack.parent.index()], step));
         }
+        let by_stack = best.into_iter().map(|(place, _)| place).collect();
         Self { places, by_stack }
     }
 
@@ -121,8 +123,10 @@ fn rate<'a>(tables: &'a Tables, frame: &Frame, location: &Location) -> (Interest
         "libcupti",
         "libvulkan.so",
     ];
-    const INSTALLED: [&str; 9] = [
+    const INSTALLED: [&str; 11] = [
         "/usr/include/",
+        "/include/crt/",
+        "/cuda_runtime.h",
         "/usr/lib/",
         "/usr/local/cuda",
         "/rustc/",
@@ -132,7 +136,8 @@ fn rate<'a>(tables: &'a Tables, frame: &Frame, location: &Location) -> (Interest
         "/lib/python3",
         "/rustlib/",
     ];
-    const GLUE: [&str; 4] = ["__device_stub__", "__wrapper__device_stub", "__rust_", "__rustc::"];
+    const GLUE: [&str; 2] = ["__rust_", "__rustc::"];
+    const STUBS: [&str; 2] = ["__device_stub__", "__wrapper__device_stub"];
     let place = Place {
         function: &tables.names[location.function],
         file: &tables.names[location.file],
@@ -148,6 +153,9 @@ fn rate<'a>(tables: &'a Tables, frame: &Frame, location: &Location) -> (Interest
         FrameKind::Interpreter => Interest::Runtime,
         FrameKind::Native if RUNTIMES.iter().any(|name| module.starts_with(name)) => {
             Interest::Runtime
+        }
+        FrameKind::Native if STUBS.iter().any(|start| place.function.starts_with(start)) => {
+            Interest::KernelStub
         }
         FrameKind::Native if GLUE.iter().any(|start| place.function.starts_with(start)) => {
             Interest::Runtime

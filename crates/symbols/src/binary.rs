@@ -181,6 +181,6 @@ impl<'a> Tables<'a> {
                 let section = elf.section_by_name(".eh_frame")?;
                 Some(Cfi::from_eh_frame(section.address(), section.data().ok()?))
             });
-        Some(Self { eh_frame, segments })
+        Some(Self { eh_frame: eh_frame.map(|cfi| cfi.entered_at(elf.entry())), segments })
     }
 }

@@ -15,6 +15,8 @@ struct Level {
     /// What the caller knows the frame by.
     key: u64,
     stack: StackId,
+    /// The same without the tracer's frames at its end.
+    origin: StackId,
     is_ours: bool,
 }
 
@@ -32,12 +34,14 @@ impl StackPath {
     /// Adds an inner frame. The profiler's own are left out.
     #[inline]
     pub fn push(&mut self, key: u64, frame: Resolved, writer: &mut Writer) {
-        let parent = self.stack();
         let (stack, is_ours) = match frame {
-            Resolved::Frame(frame) => (writer.stack(parent, frame), false),
-            Resolved::Profiler => (parent, true),
+            Resolved::Frame(frame) | Resolved::Tracer(frame) => {
+                (writer.stack(self.whole(), frame), false)
+            }
+            Resolved::Profiler => (self.whole(), true),
         };
-        self.levels.push(Level { key, stack, is_ours });
+        let origin = if matches!(frame, Resolved::Frame(_)) { stack } else { self.stack() };
+        self.levels.push(Level { key, stack, origin, is_ours });
     }
 
     /// Becomes the stack of `keys`. Only those past the part in common go to `resolve`.
@@ -63,14 +67,18 @@ impl StackPath {
     /// The stack, as the origin of a call.
     #[inline]
     pub fn stack(&self) -> StackId {
+        self.levels.last().map_or(StackId::ROOT, |level| level.origin)
+    }
+
+    fn whole(&self) -> StackId {
         self.levels.last().map_or(StackId::ROOT, |level| level.stack)
     }
 
     /// The stack, as the place of a sample. Time in the profiler's own code is marked as such.
     pub fn sampled_stack(&self, writer: &mut Writer) -> StackId {
         if !self.levels.last().is_some_and(|level| level.is_ours) {
-            return self.stack();
+            return self.whole();
         }
-        writer.marked_stack(self.stack(), "[emberline]")
+        writer.marked_stack(self.whole(), "[emberline]")
     }
 }

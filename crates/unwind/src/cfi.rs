@@ -39,6 +39,7 @@ pub struct Cfi<'a> {
     bases: BaseAddresses,
     section: Section<'a>,
     index: Index<'a>,
+    entry: Option<u64>,
 }
 
 enum Section<'a> {
@@ -70,7 +71,12 @@ impl<'a> Cfi<'a> {
         header.table()?;
         let frames = header.eh_frame_ptr().direct().ok()?;
         let section = Section::Eh(EhFrame::new(bytes_at(frames)?, LittleEndian));
-        Some(Self { bases: bases.set_eh_frame(frames), section, index: Index::Header(header) })
+        Some(Self {
+            bases: bases.set_eh_frame(frames),
+            section,
+            index: Index::Header(header),
+            entry: None,
+        })
     }
 
     /// From an `.eh_frame` at `address` that has no header.
@@ -88,7 +94,7 @@ impl<'a> Cfi<'a> {
     }
 
     fn indexed(bases: BaseAddresses, section: Section<'a>) -> Self {
-        let mut cfi = Self { bases, section, index: Index::Sorted(Vec::new()) };
+        let mut cfi = Self { bases, section, index: Index::Sorted(Vec::new()), entry: None };
         let mut sorted = Vec::new();
         with_section!(cfi, section => {
             let mut entries = section.entries(&cfi.bases);
@@ -105,6 +111,11 @@ impl<'a> Cfi<'a> {
         cfi
     }
 
+    /// Gives the module's entry point, or 0. The dynamic linker's has no entry in the table.
+    pub fn entered_at(self, entry: u64) -> Self {
+        Self { entry: Some(entry).filter(|&entry| entry != 0), ..self }
+    }
+
     /// The extent of the function that holds `address`.
     pub fn function(&self, address: u64) -> Option<Range<u64>> {
         self.fde(address).map(|fde| fde.initial_address()..fde.end_address())
@@ -117,7 +128,10 @@ impl<'a> Cfi<'a> {
 
     /// The rule for `address`, if the table covers it.
     pub fn rule(&self, address: u64, scratch: &mut Scratch) -> Option<Rule> {
-        let fde = self.fde(address)?;
+        const ENTRY_BYTES: u64 = 80;
+        let Some(fde) = self.fde(address) else {
+            return (address.wrapping_sub(self.entry?) < ENTRY_BYTES).then_some(Rule::OUTERMOST);
+        };
         let row = self.row(&fde, address, scratch)?;
         let return_rule = row.register(Register(IP));
         if matches!(return_rule, None | Some(RegisterRule::Undefined)) {

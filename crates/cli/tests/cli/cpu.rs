@@ -56,3 +56,133 @@ fn stacks_deeper_than_perf_copies_are_whole() {
         3.0,
     );
 }
+
+#[test]
+fn sampling_works_where_perf_events_are_denied() {
+    let lab = Lab::new();
+    let (deny, program) = (lab.build("deny_perf.c", &[]), lab.build("cpu_truth.c", &[]));
+    let recorded = lab.record_through(&[&deny], &[&program, "100", "huge"]).succeeded();
+    check_cpu_truth(&recorded, "recurse_huge", "cpu-time", 3.0);
+    assert!(recorded.remarks().contains("sampled from inside"));
+}
+
+#[test]
+fn an_ordinary_user_with_no_locked_memory_to_spare_gets_a_true_profile() {
+    let mut lab = Lab::new();
+    let program = lab.build("cpu_truth.c", &[]);
+    std::fs::copy(EMBERLINE, lab.path("emberline")).unwrap();
+    succeed(&mut lab.command(&["chmod", "777", "."]));
+    lab.set("HOME", "/nonexistent").set("XDG_CACHE_HOME", "/nonexistent");
+    let nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+    let user = if rustix::process::geteuid().is_root() { &nobody[..] } else { &[] };
+    let record =
+        ["prlimit", "--memlock=65536", "./emberline", "record", "-o", "user.ember", &program, "50"];
+    let output = lab.command(&[user, &record].concat()).output().unwrap();
+    let recorded = Recorded { output, capture: Capture(lab.path("user.ember")) }.succeeded();
+    check_cpu_truth(&recorded, "recurse_deep", "cpu-time", 3.0);
+}
+
+/// Runs `check` with perf events, and with them denied.
+fn both_ways(check: impl Fn(&dyn Fn(&[&str]) -> Recorded, &str)) {
+    let lab = Lab::new();
+    let (deny, program) = (lab.build("deny_perf.c", &[]), lab.build("cpu_cases.c", &[]));
+    for launcher in [&[][..], &[&*deny]] {
+        check(&|arguments| lab.record_through(launcher, arguments).succeeded(), &program);
+    }
+}
+
+#[test]
+fn wall_time_shows_spinning_sleeping_and_locking() {
+    both_ways(|record, program| {
+        let recorded = record(&[program, "thirds"]);
+        let main = recorded.folded_with("wall-time", &["--thread", "cpu_cases"]);
+        for third in ["spins", "sleeps", "locks"] {
+            main.assert_share(&["main", third], 33.3, 4.0);
+        }
+        recorded.folded_with("wall-time", &["--thread", "holder"]).assert_share(
+            &["hold", "*sleep"],
+            100.0,
+            4.0,
+        );
+    });
+}
+
+#[test]
+fn five_hundred_short_threads_are_all_accounted_for() {
+    both_ways(|record, program| {
+        let recorded = record(&[program, "threads"]);
+        let truth = recorded.truth().as_f64().unwrap();
+        let folded = recorded.folded("cpu-time");
+        assert_near(
+            folded.under(&["short_thread"]) as f64 / 1e9,
+            truth,
+            0.1 * truth,
+            &folded.to_string(),
+        );
+        assert_eq!(recorded.report()["threads"], 501);
+    });
+}
+
+#[test]
+fn the_programs_timers_signals_and_blocking_calls_are_as_before() {
+    both_ways(|record, program| {
+        let recorded = record(&[program, "signals"]);
+        assert_eq!(
+            text(&recorded.output.stdout),
+            "changed 0, interrupted 0, SIGPROF 1, SIGURG 1\n"
+        );
+        assert_near(recorded.folded("cpu-time").under(&["first"]) as f64, 2e8, 3e7, "first");
+    });
+}
+
+#[test]
+fn stacks_survive_longjmp_and_fibers() {
+    both_ways(|record, program| {
+        let folded = record(&[program, "control_flow"]).folded("cpu-time");
+        for stack in [&["main", "jumps", "first"][..], &["main", "second"], &["in_fiber", "third"]]
+        {
+            folded.assert_share(stack, 33.3, 4.0);
+        }
+        assert_eq!(folded.under(&["jumps", "second"]), 0);
+    });
+}
+
+#[test]
+fn code_made_at_run_time_is_named_by_its_map_file() {
+    both_ways(|record, program| {
+        let recorded = record(&[program, "jit"]);
+        std::fs::remove_file(text(&recorded.output.stdout)).unwrap();
+        recorded.folded("cpu-time").assert_share(&["main", "jit", "made at run time"], 100.0, 7.0);
+    });
+}
+
+#[test]
+fn only_the_window_between_resume_and_pause_is_recorded() {
+    both_ways(|record, program| {
+        let [resume, pause] =
+            ["resume", "pause"].map(|verb| format!("{EMBERLINE} {verb} && sleep 0.1"));
+        let folded = record(&["--paused", program, "phases", &resume, &pause]).folded("cpu-time");
+        assert_near(folded.under(&["second"]) as f64, 2e8, 3e7, &folded.to_string());
+        assert_eq!((folded.under(&["first"]), folded.under(&["third"])), (0, 0));
+    });
+}
+
+#[test]
+fn a_delay_and_a_duration_make_a_window() {
+    both_ways(|record, program| {
+        let recorded = record(&["--delay", "1.3s", "--duration", "300ms", program, "thirds"]);
+        let main = recorded.folded_with("wall-time", &["--thread", "cpu_cases"]);
+        assert_near(main.under(&["sleeps"]) as f64, 3e8, 8e7, &main.to_string());
+        assert_eq!(main.under(&["spins"]) + main.under(&["locks"]), 0);
+    });
+}
+
+#[test]
+fn a_running_process_can_be_sampled() {
+    let lab = Lab::new();
+    let mut child = lab.command(&[&*lab.build("cpu_cases.c", &[]), "phases"]).spawn().unwrap();
+    let recorded = lab.record(&["--pid", &child.id().to_string()]);
+    assert!(child.wait().unwrap().success());
+    assert_near(recorded.folded("cpu-time").under(&["main", "third"]) as f64, 2e8, 3e7, "third");
+    assert!(recorded.remarks().contains("need `emberline record -- PROGRAM`"));
+}

@@ -3,4 +3,12 @@
 #[macro_use]
 mod support;
 
+mod commands;
 mod cpu;
+mod cuda;
+mod faults;
+mod heap;
+mod names;
+mod process;
+mod python;
+mod vulkan;

@@ -326,3 +326,10 @@ impl std::fmt::Display for Folded {
         })
     }
 }
+
+/// The manifest of Mesa's software Vulkan driver.
+pub fn lavapipe() -> Option<&'static str> {
+    let manifests =
+        ["/usr/share/vulkan/icd.d/lvp_icd.x86_64.json", "/usr/share/vulkan/icd.d/lvp_icd.json"];
+    manifests.into_iter().find(|path| Path::new(path).exists())
+}

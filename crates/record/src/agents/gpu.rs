@@ -1,13 +1,54 @@
 //! Turns GPU work, and the calls and ranges around it, into spans. No vendor is told apart here.
 
 use emberline_capture::*;
-use emberline_channel::{Message, Origin, Place, StackRef, Work};
+use emberline_channel::{Message, Origin, Place, Settings, StackRef, Work};
 use foldhash::HashMap;
+use regex_lite::Regex;
 
 use crate::Recording;
 
-/// The GPUs of all processes, by their UUID.
-pub(super) type Devices = HashMap<[u8; 16], DeviceId>;
+/// What all processes share: the GPUs, and the choice of kernels.
+#[derive(Default)]
+pub struct Gpus {
+    by_uuid: HashMap<[u8; 16], DeviceId>,
+    pattern: Option<Regex>,
+    /// How many more kernels are wanted.
+    kernels_left: Option<u64>,
+}
+
+impl Gpus {
+    pub fn new(settings: &Settings) -> Self {
+        let pattern =
+            settings.kernel_pattern.as_deref().and_then(|pattern| Regex::new(pattern).ok());
+        Self { by_uuid: HashMap::default(), pattern, kernels_left: settings.most_kernels }
+    }
+
+    pub fn has_enough_kernels(&self) -> bool {
+        self.kernels_left == Some(0)
+    }
+
+    /// The GPU with this UUID, which is defined if it is new.
+    pub fn device(&mut self, uuid: [u8; 16], name: &str, writer: &mut Writer) -> DeviceId {
+        let device = Device {
+            run: RunId::default(),
+            name: writer.name(name),
+            index: self.by_uuid.len() as u32,
+        };
+        *self.by_uuid.entry(uuid).or_insert_with(|| writer.add_device(device))
+    }
+
+    /// Whether work on `path` is to be recorded. A kernel counts against the limit.
+    fn admit(&mut self, path: &Path) -> bool {
+        let is_wanted =
+            path.kind != SpanKind::Kernel || (path.matches && !self.has_enough_kernels());
+        if let Some(left) =
+            self.kernels_left.as_mut().filter(|_| is_wanted && path.kind == SpanKind::Kernel)
+        {
+            *left -= 1;
+        }
+        is_wanted
+    }
+}
 
 struct Path {
     parent: u32,
@@ -15,6 +56,8 @@ struct Path {
     name: NameId,
     operation: OperationId,
     depth: u16,
+    /// Whether its name passes the filter for kernels.
+    matches: bool,
 }
 
 /// What the ids of one process stand for.
@@ -50,19 +93,13 @@ impl GpuNames {
         message: Message,
         process: ProcessId,
         stack_of: StackOf,
-        devices: &mut Devices,
+        gpus: &mut Gpus,
         recording: &mut Recording,
     ) -> Option<()> {
         let writer = &mut recording.writer;
         match message {
             Message::Device { id, name, uuid } => {
-                let device = Device {
-                    run: RunId::default(),
-                    name: writer.name(name),
-                    index: devices.len() as u32,
-                };
-                self.devices
-                    .insert(id, *devices.entry(uuid).or_insert_with(|| writer.add_device(device)));
+                self.devices.insert(id, gpus.device(uuid, name, writer));
             }
             Message::Queue { id, device, name, clock_error } => {
                 if let Some(&track) = self.queues.get(&id) {
@@ -83,18 +120,22 @@ impl GpuNames {
                 }
             }
             Message::Path { id, parent, kind, name, launch } => {
-                let name = writer.name(&if kind == SpanKind::Kernel {
+                let text = if kind == SpanKind::Kernel {
                     emberline_symbols::demangle(&name)
                 } else {
                     name
-                });
+                };
+                let (name, matches) = (
+                    writer.name(&text),
+                    gpus.pattern.as_ref().is_none_or(|pattern| pattern.is_match(&text)),
+                );
                 let operation = writer.operation(&Operation { kind, name, launch });
                 let outer = self.paths.get(&parent).filter(|_| parent < id);
                 let (parent, depth) =
                     outer.map_or((0, 0), |outer| (parent, outer.depth.saturating_add(1)));
-                self.paths.insert(id, Path { parent, kind, name, operation, depth });
+                self.paths.insert(id, Path { parent, kind, name, operation, depth, matches });
             }
-            Message::Work { place, work } => {
+            Message::Work { place, work } if gpus.admit(self.paths.get(&work.path)?) => {
                 let site = self.site(place, &work, process, stack_of, recording)?;
                 let track = self.track(place, work.origin.tid, process, recording)?;
                 let Work { start, end, nested, issued, amount, .. } = work;

@@ -1,6 +1,8 @@
 //! Feeds the agents' memory calls to the ledger.
 
-use emberline_capture::{AllocationFailure, Pool, PoolId, PoolKind, ThreadId, Time, Writer};
+use emberline_capture::{
+    AllocationFailure, Pool, PoolId, PoolKind, StackId, ThreadId, Time, Writer,
+};
 use emberline_channel::{ImageId, MemoryCall, PoolTag, Step, Ticks};
 use emberline_profile::ledger::{AccountId, Addressing, Book, Calls, Ledger};
 use foldhash::HashMap;
@@ -22,6 +24,15 @@ pub(super) struct ThreadCalls {
     heap_pool: Option<(PoolId, ThreadId)>,
     heap: Calls,
     others: HashMap<PoolTag, Calls>,
+    /// The stack that its tensors are made for, and that joined with each of its own.
+    caller: StackId,
+    joined: HashMap<(StackId, StackId), StackId>,
+}
+
+impl ThreadCalls {
+    pub fn work_for(&mut self, caller: StackId) {
+        self.caller = caller;
+    }
 }
 
 #[derive(Default)]
@@ -98,7 +109,19 @@ impl Memory {
                 if kind == PoolKind::Mmap { Addressing::Pages } else { Addressing::Exact };
             self.ledger.add_pool(Pool { kind, process: image.process, device }, addressing, writer)
         });
-        let stack = stream.stacks.get(call.stack);
+        let caller = if matches!(kind, PoolKind::Tensor | PoolKind::GpuMemory) {
+            stream.calls.caller
+        } else {
+            StackId::ROOT
+        };
+        let stack = stream.stacks.get(call.stack).map(|own| match caller {
+            StackId::ROOT => own,
+            _ => *stream
+                .calls
+                .joined
+                .entry((caller, own))
+                .or_insert_with(|| writer.join_stacks(caller, own)),
+        });
         let is_refusal = call.address == 0
             && call.size != 0
             && matches!(call.step, Step::Allocate | Step::MoveTo);

@@ -7,7 +7,9 @@ mod stacks;
 use std::os::fd::OwnedFd;
 
 use emberline_capture::{ProcessId, StackId, ThreadId, Time};
-use emberline_channel::{Handler, ImageId, MemoryCall, Message, Receiver, Ticks};
+use emberline_channel::{
+    Handler, ImageId, MemoryCall, Message, Receiver, Settings, StackRef, Ticks,
+};
 use emberline_symbols::AddressSpace;
 use emberline_unwind::python::Runtime;
 use foldhash::{HashMap, HashSet};
@@ -15,7 +17,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags};
 
 use crate::Recording;
-use gpu::{Devices, GpuNames};
+use gpu::{GpuNames, Gpus};
 use memory::{Memory, Pools, ThreadCalls};
 use stacks::Stacks;
 
@@ -50,14 +52,14 @@ pub struct Agents {
     replaced: Vec<ImageId>,
     pythons: HashMap<ProcessId, Runtime>,
     memory: Memory,
-    devices: Devices,
+    pub gpus: Gpus,
     has_perf_events: bool,
 }
 
 impl Agents {
     /// With perf events, those tell of new processes first.
-    pub fn new(has_perf_events: bool) -> Self {
-        Self { has_perf_events, ..Self::default() }
+    pub fn new(has_perf_events: bool, settings: &Settings) -> Self {
+        Self { has_perf_events, gpus: Gpus::new(settings), ..Self::default() }
     }
 
     /// Whether `process` has, or had, an agent.
@@ -160,6 +162,10 @@ impl Agents {
     }
 }
 
+fn stack_of(streams: &[Stream], numbers: &HashMap<u32, usize>, at: StackRef) -> Option<StackId> {
+    streams[*numbers.get(&at.stream)?].stacks.get(at.stack)
+}
+
 struct Dispatch<'a> {
     agents: &'a mut Agents,
     recording: &'a mut Recording,
@@ -239,14 +245,16 @@ impl Handler for Dispatch<'_> {
                     );
                 }
             }
+            Message::OnBehalfOf(caller) => {
+                let stack = stack_of(&agents.streams, &agents.stream_numbers, caller);
+                agents.streams[number].calls.work_for(stack.unwrap_or(StackId::ROOT));
+            }
             Message::Loss(loss, count) => writer.loss(loss.name(), count),
             Message::Note(note) => writer.note(note),
             Message::Shader(shader) => writer.shader(shader),
             other => {
-                let stack = |at: emberline_channel::StackRef| {
-                    agents.streams[*agents.stream_numbers.get(&at.stream)?].stacks.get(at.stack)
-                };
-                image.gpu.message(other, image.process, &stack, &mut agents.devices, recording);
+                let stack = |at| stack_of(&agents.streams, &agents.stream_numbers, at);
+                image.gpu.message(other, image.process, &stack, &mut agents.gpus, recording);
             }
         }
     }

@@ -118,6 +118,9 @@ impl Session {
         let (mut ended, deep) = self.drain_perf(now);
         if let Some(channel) = &mut self.channel {
             self.agents.drain(&mut channel.receiver, ticks, &mut self.recording);
+            if self.agents.gpus.has_enough_kernels() {
+                channel.owner.region().set_enough_kernels();
+            }
         }
         for thread in self.recording.converter.tasks.take_started() {
             let task = self.recording.converter.tasks.task(thread);

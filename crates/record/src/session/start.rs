@@ -204,7 +204,7 @@ impl Session {
                 matches!(options.target, Target::Attach(_)),
                 &mut writer,
             ),
-            agents: Agents::new(sampler.is_some()),
+            agents: Agents::new(sampler.is_some(), &options.settings),
             recording: Recording {
                 writer,
                 converter: Converter::new(Catalog::new(Origin::Live)),

@@ -26,6 +26,8 @@ pub struct ModuleHandle(pub(crate) usize);
 pub enum Resolved {
     /// A frame of the program.
     Frame(FrameId),
+    /// A frame of a GPU vendor's tracing library, through which the agent is called.
+    Tracer(FrameId),
     /// Code of the profiler's agent.
     Profiler,
 }
@@ -145,6 +147,9 @@ impl Catalog {
         }
         let resolved = match self.locate(space, address) {
             Some((module, _)) if self.modules[module].is_profiler => Resolved::Profiler,
+            Some((module, relative)) if self.modules[module].is_tracer => {
+                Resolved::Tracer(self.frame(module, relative, writer))
+            }
             Some((module, relative)) => Resolved::Frame(self.frame(module, relative, writer)),
             None => Resolved::Frame(self.compiled_code(space).frame(address, writer)),
         };

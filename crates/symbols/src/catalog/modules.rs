@@ -38,6 +38,7 @@ pub(super) struct Module {
     pub build_id: Vec<u8>,
     pub contents: Contents,
     pub is_profiler: bool,
+    pub is_tracer: bool,
     pub id: Option<ModuleId>,
     pub frames: HashMap<u64, FrameId>,
     pub unnamed: Vec<(FrameId, u64)>,
@@ -51,6 +52,9 @@ impl Module {
             build_id: build_id.into(),
             contents,
             is_profiler: false,
+            is_tracer: path
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"libcupti")),
             id: None,
             frames,
             unnamed,

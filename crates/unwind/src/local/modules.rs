@@ -73,7 +73,8 @@ impl Modules {
             Some(module)
         })?;
         let header = module.segments(elf::PT_GNU_EH_FRAME).next()?;
-        Cfi::from_header(header.start, |address| module.bytes_at(address))
+        let cfi = Cfi::from_header(header.start, |address| module.bytes_at(address))?;
+        Some(cfi.entered_at(module.entry().unwrap_or(0)))
     }
 }
 
@@ -126,6 +127,13 @@ impl Module {
             base.checked_add(file.e_phoff.get(LE)).filter(|_| file.e_ident.magic == elf::ELFMAG)?;
         let headers = program_headers(table, file.e_phnum.get(LE).into(), memory)?;
         Self::new(base.wrapping_sub(Self::new(0, headers)?.start), headers)
+    }
+
+    fn entry(&self) -> Option<u64> {
+        let (file, _) = pod::from_bytes::<FileHeader64<LE>>(self.bytes_at(self.start)?).ok()?;
+        Some(file.e_entry.get(LE))
+            .filter(|&entry| entry != 0)
+            .map(|entry| entry.wrapping_add(self.bias))
     }
 
     fn holds(&self, address: u64) -> bool {

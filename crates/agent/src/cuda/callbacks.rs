@@ -1,0 +1,212 @@
+//! The driver calls that CUPTI tells us of. The runtime interface goes through these too.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_void};
+
+use emberline_capture::SpanKind;
+use emberline_channel::{Origin, monotonic};
+
+use super::{Functions, Handle, TRACER, Tracer, graphs, memory, records};
+use crate::gpu;
+use crate::thread::own_work;
+
+/// `CUpti_CallbackDomain`.
+const DRIVER: u32 = 1;
+const RESOURCE: u32 = 3;
+/// `CUpti_CallbackIdResource`.
+const MODULE_LOADED: u32 = 6;
+const NODE_CREATED: u32 = 13;
+const NODE_CLONED: u32 = 20;
+
+const MOST_CALLS: u32 = 2000;
+/// An asynchronous copy that takes this long has waited, as one to pageable memory does.
+const BLOCKING_COPY: u64 = 50_000;
+
+pub type Callback = unsafe extern "C" fn(Handle, u32, u32, *const c_void);
+
+/// `CUpti_CallbackData`.
+#[repr(C)]
+pub struct Call {
+    is_exit: u32,
+    _function: *const c_char,
+    /// The call's arguments, as a structure.
+    pub arguments: *const u64,
+    status: *const u32,
+    _symbol: *const c_char,
+    pub context: Handle,
+    _context_id: u32,
+    /// Ours, from the call's entry to its exit.
+    start: *mut u64,
+    correlation: u32,
+}
+
+/// `CUpti_ResourceData`.
+#[repr(C)]
+struct Resource {
+    _context_and_stream: [Handle; 2],
+    description: *const c_void,
+}
+
+/// `CUpti_ModuleResourceData`.
+#[repr(C)]
+struct Module {
+    _id: u32,
+    length: usize,
+    bytes: *const u8,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Launch(records::Launched),
+    /// A copy, and whether it returns only when it is done.
+    Copy(bool),
+    Wait,
+    Memory(memory::Action),
+    Window(bool),
+}
+
+/// The role and the name of each call, by CUPTI's id for it. Names do not change with versions.
+pub struct Calls(Vec<Option<(Role, &'static str)>>);
+
+thread_local! {
+    /// The origin of the call that this thread is in.
+    static ORIGIN: Cell<Origin> = Cell::default();
+}
+
+fn role(name: &str) -> Option<Role> {
+    Some(match name {
+        "cuLaunchKernel" | "cuLaunchKernelEx" | "cuLaunchCooperativeKernel" => {
+            Role::Launch(records::Launched::Kernel)
+        }
+        "cuGraphLaunch" => Role::Launch(records::Launched::Graph),
+        "cuCtxSynchronize" | "cuStreamSynchronize" | "cuEventSynchronize" => Role::Wait,
+        "cuProfilerStart" | "cuProfilerStop" => Role::Window(name.ends_with("Start")),
+        _ if name.starts_with("cuMemcpy") => {
+            Role::Copy(!name.contains("Async") && !name.contains("DtoD"))
+        }
+        _ if name.starts_with("cuMemset") => Role::Launch(records::Launched::Copy),
+        _ => Role::Memory(memory::Action::of(name)?),
+    })
+}
+
+impl Calls {
+    pub fn new(cupti: &Functions) -> Self {
+        let describe = |id| {
+            let mut name = std::ptr::null();
+            // SAFETY: on success, the name is a C string that lasts.
+            let name = unsafe {
+                ((cupti.cuptiGetCallbackName)(DRIVER, id, &mut name) == 0 && !name.is_null())
+                    .then(|| CStr::from_ptr(name))
+            }?;
+            let name = name.to_str().ok()?.split('_').next()?;
+            Some((role(name)?, name))
+        };
+        Self((0..MOST_CALLS).map(describe).collect())
+    }
+
+    /// Those that are followed outside the windows too.
+    pub fn enable_lasting(&self, tracer: &Tracer) {
+        self.enable(tracer, true, |role| matches!(role, Role::Memory(_) | Role::Window(_)));
+        // SAFETY: the subscription is ours.
+        [MODULE_LOADED, NODE_CREATED, NODE_CLONED].map(|id| unsafe {
+            (tracer.cupti.cuptiEnableCallback)(1, tracer.subscriber, RESOURCE, id)
+        });
+    }
+
+    pub fn enable_tracing(&self, tracer: &Tracer, is_on: bool) {
+        self.enable(tracer, is_on, |role| !matches!(role, Role::Memory(_) | Role::Window(_)));
+    }
+
+    fn enable(&self, tracer: &Tracer, is_on: bool, wanted: impl Fn(Role) -> bool) {
+        for (_, id) in
+            self.0.iter().zip(0..).filter(|(call, _)| call.is_some_and(|(role, _)| wanted(role)))
+        {
+            // SAFETY: the subscription is ours.
+            unsafe {
+                (tracer.cupti.cuptiEnableCallback)(is_on.into(), tracer.subscriber, DRIVER, id)
+            };
+        }
+    }
+}
+
+pub unsafe extern "C" fn callback(_: Handle, domain: u32, id: u32, data: *const c_void) {
+    let Some(tracer) = TRACER.get() else { return };
+    // SAFETY: the domain and the id say what the data is.
+    own_work(|| unsafe {
+        match (domain, tracer.calls.0.get(id as usize)) {
+            (DRIVER, Some(&Some((role, name)))) => on_call(tracer, role, name, &*data.cast()),
+            (RESOURCE, _) => on_resource(tracer, id, (*data.cast::<Resource>()).description),
+            _ => {}
+        }
+    });
+}
+
+#[inline(always)]
+unsafe fn on_call(tracer: &Tracer, role: Role, name: &'static str, call: &Call) {
+    if call.is_exit == 0 {
+        graphs::begin_call();
+        match role {
+            Role::Launch(_) | Role::Copy(_) | Role::Wait => {
+                let (origin, now) = (gpu::origin(), monotonic());
+                ORIGIN.set(origin);
+                // SAFETY: CUPTI gives this word to the subscriber.
+                unsafe { *call.start = now };
+                if role != Role::Wait {
+                    records::launched(
+                        call.correlation,
+                        if let Role::Launch(what) = role { what } else { records::Launched::Copy },
+                        origin,
+                        now,
+                    );
+                }
+            }
+            // SAFETY: the arguments are those of the call that the action stands for.
+            Role::Memory(action) => unsafe { memory::before(action, call) },
+            Role::Window(_) => {}
+        }
+        return;
+    }
+    // SAFETY: at its exit, a call has a status.
+    let (status, start) = unsafe { (*call.status, *call.start) };
+    match role {
+        Role::Launch(_) | Role::Copy(_) if status != 0 || graphs::call_was_captured() => {
+            records::cancel(call.correlation)
+        }
+        Role::Launch(_) => {}
+        Role::Copy(_) | Role::Wait => {
+            let end = monotonic();
+            // A window may have opened during the call, whose entry we then did not see.
+            if start != 0
+                && start <= end
+                && (role != Role::Copy(false) || end - start > BLOCKING_COPY)
+            {
+                gpu::thread_span(SpanKind::Wait, name, ORIGIN.get(), (start, end), 0);
+            }
+        }
+        // SAFETY: as above.
+        Role::Memory(action) => unsafe { memory::after(tracer, action, call, status) },
+        Role::Window(is_open) => {
+            gpu::program_sets_window(is_open);
+            tracer.follow_window();
+        }
+    }
+}
+
+unsafe fn on_resource(tracer: &Tracer, id: u32, description: *const c_void) {
+    // SAFETY: the id says what is described.
+    unsafe {
+        match id {
+            MODULE_LOADED => {
+                let module = &*description.cast::<Module>();
+                gpu::save_module(
+                    gpu_timer::engine::slice(module.bytes, module.length as u32),
+                    "cubin",
+                );
+            }
+            NODE_CREATED | NODE_CLONED => {
+                graphs::node_made(tracer, &*description.cast(), id == NODE_CLONED)
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Joins CUPTI's records of finished work to the calls that launched it.
+
+use std::ffi::CStr;
+use std::hash::Hash;
+use std::sync::{LazyLock, Mutex};
+
+use emberline_capture::{SpanKind, Time};
+use emberline_channel::{Loss, Message, Origin, Place, Work};
+use emberline_counters::cupti::activity::{self, Activity, What};
+use foldhash::HashMap;
+
+use super::{Handle, TRACER, device, graphs};
+use crate::gpu::{self, lock};
+use crate::thread::own_work;
+
+/// CUPTI gives a buffer back only when all the work in it has finished, so they are small.
+const BUFFER_WORDS: usize = 32 << 10;
+const MOST_RECENT: usize = 1 << 17;
+
+pub type Request = extern "C" fn(&mut *mut u8, &mut usize, &mut usize);
+pub type Complete = unsafe extern "C" fn(Handle, u32, *mut u8, usize, usize);
+
+/// A map that forgets what has not been used for long, so that its memory is bounded.
+pub struct Recent<K, V> {
+    new: HashMap<K, V>,
+    old: HashMap<K, V>,
+}
+
+impl<K, V> Default for Recent<K, V> {
+    fn default() -> Self {
+        Self { new: HashMap::default(), old: HashMap::default() }
+    }
+}
+
+impl<K: Eq + Hash + Copy, V> Recent<K, V> {
+    pub fn insert(&mut self, key: K, value: V) {
+        if self.new.len() >= MOST_RECENT {
+            std::mem::swap(&mut self.new, &mut self.old);
+            self.new.clear();
+        }
+        self.new.insert(key, value);
+    }
+
+    pub fn get(&mut self, key: &K) -> Option<&mut V> {
+        if let Some(value) = self.old.remove(key) {
+            self.insert(*key, value);
+        }
+        self.new.get_mut(key)
+    }
+
+    fn remove(&mut self, key: &K) -> Option<V> {
+        self.new.remove(key).or_else(|| self.old.remove(key))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Launched {
+    Kernel,
+    /// Its records are many, or none.
+    Graph,
+    /// So may those of a copy be.
+    Copy,
+}
+
+#[derive(Clone, Copy)]
+struct Launch {
+    what: Launched,
+    origin: Origin,
+    time: Time,
+    /// Whether the recorder counts it as work that must come back.
+    is_awaited: bool,
+}
+
+/// What the recorder's ids stand for.
+#[derive(Default)]
+struct Names {
+    paths: HashMap<(What, u32), u32>,
+    queues: HashMap<activity::Place, u32>,
+}
+
+/// By correlation id.
+static LAUNCHES: LazyLock<Mutex<Recent<u32, Launch>>> = LazyLock::new(Mutex::default);
+static NAMES: LazyLock<Mutex<Names>> = LazyLock::new(Mutex::default);
+
+#[inline]
+pub fn launched(correlation: u32, what: Launched, origin: Origin, time: Time) {
+    let is_awaited = what != Launched::Copy;
+    lock(&LAUNCHES).insert(correlation, Launch { what, origin, time, is_awaited });
+    if is_awaited {
+        gpu::send(&Message::Outstanding { change: 1 });
+    }
+}
+
+/// Says that a call has launched nothing after all.
+pub fn cancel(correlation: u32) {
+    let launch = lock(&LAUNCHES).remove(&correlation);
+    if launch.is_some_and(|launch| launch.is_awaited) {
+        gpu::send(&Message::Outstanding { change: -1 });
+    }
+}
+
+/// After the last records, a graph that has had none held no work.
+pub fn forget_graph_launches() {
+    let launches = std::mem::take(&mut *lock(&LAUNCHES));
+    let empty = launches
+        .new
+        .values()
+        .chain(launches.old.values())
+        .filter(|launch| launch.is_awaited && launch.what == Launched::Graph);
+    gpu::send(&Message::Outstanding { change: -(empty.count() as i64) });
+}
+
+pub extern "C" fn request(buffer: &mut *mut u8, size: &mut usize, most_records: &mut usize) {
+    (*buffer, *size, *most_records) =
+        (Box::into_raw(Box::<[u64]>::new_uninit_slice(BUFFER_WORDS)).cast(), 8 * BUFFER_WORDS, 0);
+}
+
+pub unsafe extern "C" fn complete(_: Handle, _: u32, buffer: *mut u8, _: usize, used: usize) {
+    own_work(|| {
+        let (tracer, mut record, mut activities) = (TRACER.get()?, std::ptr::null(), Vec::new());
+        // SAFETY: the buffer is one of ours, which CUPTI has filled and given back.
+        unsafe {
+            while (tracer.cupti.cuptiActivityGetNextRecord)(buffer, used, &mut record) == 0 {
+                activities.extend(activity::decode(record));
+            }
+            drop(Box::from_raw(buffer.cast::<[std::mem::MaybeUninit<u64>; BUFFER_WORDS]>()));
+        }
+        // Launching threads wait for the lock, so it is not held for long.
+        activities.chunks(64).for_each(report);
+        Some(())
+    });
+}
+
+fn report(activities: &[Activity]) {
+    let (mut launches, mut arrived) = (lock(&LAUNCHES), 0);
+    let mut take = |activity: &Activity| {
+        let launch = launches.get(&activity.correlation)?;
+        // The forced flush at the end also gives work that has not finished.
+        arrived += i64::from(activity.times[1] != 0 && std::mem::take(&mut launch.is_awaited));
+        if launch.what == Launched::Kernel {
+            launches.remove(&activity.correlation)
+        } else {
+            Some(*launch)
+        }
+    };
+    let found: Vec<_> = activities.iter().map(&mut take).collect();
+    drop(launches);
+    gpu::send(&Message::Outstanding { change: -arrived });
+    let names = &mut *lock(&NAMES);
+    for (activity, launch) in
+        activities.iter().zip(found).filter(|(activity, _)| activity.times[1] != 0)
+    {
+        let [start, end] = activity.times;
+        let (mut origin, issued) = launch
+            .map_or((Origin { tid: std::process::id(), ..Origin::default() }, 0), |launch| {
+                (launch.origin, launch.time)
+            });
+        if let Some(&mut captured) = (activity.graph_node != 0)
+            .then(|| lock(&graphs::NODES))
+            .as_mut()
+            .and_then(|nodes| nodes.get(&activity.graph_node))
+        {
+            (origin.stack, origin.on_behalf_of) = (captured.stack, captured.on_behalf_of);
+        }
+        match names.of(activity) {
+            Some((queue, path)) if start != 0 && start <= end => {
+                gpu::send(&Message::Work {
+                    place: Place::Queue(queue),
+                    work: Work {
+                        start,
+                        end,
+                        path,
+                        origin,
+                        nested: 0,
+                        issued,
+                        amount: activity.bytes,
+                    },
+                });
+            }
+            _ => gpu::count_loss(Loss::InvalidTimestamps, 1),
+        }
+    }
+}
+
+impl Names {
+    /// The queue and the path of some work.
+    fn of(&mut self, activity: &Activity) -> Option<(u32, u32)> {
+        let &(device, ref about) = device(activity.place.device)?;
+        let queue = *self.queues.entry(activity.place).or_insert_with(|| {
+            let id = gpu::new_id();
+            gpu::send(&Message::Queue {
+                id,
+                device,
+                name: &format!("stream {}", activity.place.stream),
+                clock_error: 0,
+            });
+            id
+        });
+        let path =
+            *self.paths.entry((activity.what, device)).or_insert_with(|| match activity.what {
+                What::Copy(name) => gpu::path(0, SpanKind::Copy, name.into(), None),
+                What::Kernel(shape) => {
+                    // SAFETY: the name is a C string that CUPTI keeps.
+                    let name = if shape.name == 0 {
+                        c"kernel"
+                    } else {
+                        unsafe { CStr::from_ptr(shape.name as _) }
+                    };
+                    gpu::path(
+                        0,
+                        SpanKind::Kernel,
+                        name.to_string_lossy().into_owned().into(),
+                        Some(shape.launch(Some(about.multiprocessor))),
+                    )
+                }
+            });
+        Some((queue, path))
+    }
+}

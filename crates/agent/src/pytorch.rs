@@ -1,0 +1,112 @@
+//! PyTorch's tensors, and the link from its backward pass to the code that asked for it.
+//!
+//! Its libraries call these functions of one another by name, so ours come first. Exceptions pass
+//! through them, so they hold nothing that would have to be undone.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::sync::Mutex;
+
+use emberline_capture::PoolKind;
+use emberline_channel::{Message, Origin, StackRef, Step};
+
+use crate::gpu::{self, lock};
+use crate::next::Next;
+use crate::thread::own_work;
+
+/// `c10::DeviceType::CUDA`, which is also what ROCm's GPUs are called.
+const GPU: u8 = 1;
+
+/// The latest call of `backward()`.
+static BACKWARD: Mutex<Option<Origin>> = Mutex::new(None);
+
+thread_local! {
+    static IS_AUTOGRAD: Cell<Option<bool>> = const { Cell::new(None) };
+    /// The call that the recorder believes this thread's tensors to be made for.
+    static ANNOUNCED: Cell<StackRef> = const { Cell::new(StackRef { stream: 0, stack: 0 }) };
+}
+
+/// The call that this thread works for, if it is one of those that run the backward pass.
+#[inline]
+pub fn backward_caller() -> Option<Origin> {
+    let is_autograd = IS_AUTOGRAD.get().unwrap_or_else(|| {
+        let is_autograd =
+            rustix::thread::name().is_ok_and(|name| name.to_bytes().starts_with(b"pt_autograd"));
+        IS_AUTOGRAD.set(Some(is_autograd));
+        is_autograd
+    });
+    is_autograd.then(|| *lock(&BACKWARD))?
+}
+
+/// Tells the recorder which call this thread's next allocations are made for.
+#[inline]
+pub fn announce_caller() {
+    if let Some(caller) =
+        backward_caller().filter(|caller| ANNOUNCED.replace(caller.stack) != caller.stack)
+    {
+        gpu::send(&Message::OnBehalfOf(caller.stack));
+    }
+}
+
+/// Python loads these libraries outside the global search order.
+fn real(next: &Next, library: &std::ffi::CStr) -> *mut c_void {
+    if next.known().is_null() && next.get().is_null() {
+        // SAFETY: the name is a C string, and nothing is loaded.
+        let handle = own_work(|| unsafe {
+            libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD)
+        });
+        handle.filter(|handle| !handle.is_null()).map(|handle| next.find_in(handle));
+    }
+    next.known()
+}
+
+/// `device` is a `c10::Device`: a type and an index of one byte each.
+#[inline(always)]
+fn report(step: Step, address: usize, size: u64, device: u16) {
+    let [kind, index] = device.to_le_bytes();
+    if kind == GPU {
+        own_work(|| {
+            gpu::device_by_ordinal(index.into())
+                .map(|device| gpu::memory(step, PoolKind::Tensor, device, address as u64, size))
+        });
+    }
+}
+
+macro_rules! pytorch_hooks {
+    ($($library:literal fn $name:ident($($argument:ident: $type:ty),*) $before:block)*) => {$(
+        #[cfg_attr(not(test), unsafe(no_mangle))]
+        #[allow(non_snake_case)]
+        unsafe extern "C-unwind" fn $name($($argument: $type),*) -> usize {
+            static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
+            $before
+            // SAFETY: the arguments are passed on as they came.
+            unsafe {
+                let real = std::mem::transmute::<*mut c_void, Option<unsafe extern "C-unwind" fn($($type),*) -> usize>>(real(&NEXT, $library));
+                real.map_or(0, |real| real($($argument),*))
+            }
+        }
+    )*};
+}
+
+pytorch_hooks! {
+    c"libc10.so" fn _ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE(block: usize, change: i64, allocated: usize, reserved: usize, device: u16) {
+        if change > 0 { report(Step::Allocate, block, change as u64, device) } else { report(Step::Release, block, 0, device) }
+    }
+
+    c"libc10.so" fn _ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE(size: i64, allocated: usize, reserved: usize, device: u16) {
+        report(Step::Allocate, 0, size as u64, device);
+    }
+
+    // torch::autograd::Engine::execute, whose result is written through its first argument.
+    c"libtorch_cpu.so" fn _ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_(
+        result: usize, engine: usize, roots: usize, inputs: usize, keep: usize, create: usize, accumulate: usize, outputs: usize
+    ) {
+        own_work(|| {
+            // A checkpoint runs a backward pass inside another.
+            if backward_caller().is_none() {
+                let origin = gpu::origin();
+                *lock(&BACKWARD) = Some(origin);
+            }
+        });
+    }
+}

@@ -1,0 +1,102 @@
+//! Ranges that the program names on the CPU, through NVTX or ROCTx.
+
+use std::cell::{Cell, RefCell};
+use std::sync::{LazyLock, Mutex};
+
+use emberline_capture::{SpanKind, Time};
+use emberline_channel::{Message, Origin, Place, Work, monotonic};
+use foldhash::HashMap;
+
+use crate::gpu::{self, lock};
+use crate::thread::own_work;
+
+/// A program that never pops its ranges would otherwise nest them without limit.
+const MOST_DEPTH: usize = 256;
+
+struct Open {
+    path: u32,
+    start: Time,
+    origin: Origin,
+    nested: u64,
+}
+
+thread_local! {
+    static OPEN: RefCell<Vec<Open>> = const { RefCell::new(Vec::new()) };
+    static INNERMOST: Cell<u32> = const { Cell::new(0) };
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Ranges that any thread may end, by their ids.
+static STARTED: LazyLock<Mutex<HashMap<u64, Open>>> = LazyLock::new(Mutex::default);
+
+/// The path of this thread's open ranges, or 0.
+#[inline]
+pub fn innermost() -> u32 {
+    INNERMOST.get()
+}
+
+#[inline(always)]
+fn open(parent: u32, name: String) -> Open {
+    let origin = Origin { ranges: 0, ..gpu::origin() };
+    Open {
+        path: gpu::path(parent, SpanKind::Range, name.into(), None),
+        start: monotonic(),
+        origin,
+        nested: 0,
+    }
+}
+
+fn close(Open { path, start, origin, nested }: Open) -> u64 {
+    let end = monotonic();
+    if gpu::is_recording() {
+        gpu::send(&Message::Work {
+            place: Place::Thread,
+            work: Work { start, end, path, origin, nested, ..Work::default() },
+        });
+    }
+    end - start
+}
+
+/// Begins a range on this thread, and gives its depth from 0.
+#[inline(always)]
+pub fn push(name: impl FnOnce() -> String) -> i32 {
+    let depth = DEPTH.replace(DEPTH.get() + 1);
+    if depth < MOST_DEPTH {
+        own_work(|| {
+            let range = open(INNERMOST.get(), name());
+            INNERMOST.set(range.path);
+            OPEN.try_with(|open| open.borrow_mut().push(range))
+        });
+    }
+    depth as i32
+}
+
+/// Ends this thread's latest range and gives its depth, or -1 if there is none.
+pub fn pop() -> i32 {
+    let Some(depth) = DEPTH.get().checked_sub(1) else { return -1 };
+    DEPTH.set(depth);
+    let end_latest = |open: &mut Vec<Open>| {
+        let length = open.pop().map_or(0, close);
+        open.last_mut().into_iter().for_each(|outer| outer.nested += length);
+        INNERMOST.set(open.last().map_or(0, |outer| outer.path));
+    };
+    if depth < MOST_DEPTH {
+        own_work(|| OPEN.try_with(|open| end_latest(&mut open.borrow_mut())));
+    }
+    depth as i32
+}
+
+/// Begins a range that belongs to no thread, and gives its id.
+#[inline(always)]
+pub fn start(name: impl FnOnce() -> String) -> u64 {
+    let id = gpu::new_id().into();
+    own_work(|| {
+        let range = open(0, name());
+        lock(&STARTED).insert(id, range)
+    });
+    id
+}
+
+pub fn stop(id: u64) {
+    own_work(|| lock(&STARTED).remove(&id).map(close));
+}

@@ -1,0 +1,64 @@
+//! CUDA without a GPU: what CUPTI said of `cuda_cases steps 10` on an H100 is played to the agent.
+
+use crate::support::*;
+
+fn replay(options: &[&str], end: &[&str]) -> (Lab, Recorded) {
+    let mut lab = Lab::new();
+    let library = lab.path("libcuda.so.1").display().to_string();
+    std::fs::rename(
+        lab.build("cupti/replay.c", &["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]),
+        &library,
+    )
+    .unwrap();
+    let player = lab.build("cupti/replay.c", &["-DPLAYER", &library, "-Wl,-rpath,$ORIGIN"]);
+    let tape = project("tests/fixtures/cupti-h100.tape");
+    let recorded = lab
+        .set("EMBERLINE_CUPTI", &library)
+        .try_record(&[options, &[&player, tape.to_str().unwrap()], end].concat());
+    (lab, recorded)
+}
+
+#[test]
+fn real_records_give_kernels_copies_waits_and_occupancy() {
+    let (_lab, recorded) = replay(&[], &[]);
+    let gpu = &recorded.report()["gpu"];
+    assert_eq!((&gpu["kernels"], &gpu["copies"]), (&34.into(), &11.into()));
+    assert!(
+        gpu["waits"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|wait| wait["name"] == "cuMemcpyDtoH" && wait["count"] == 10)
+    );
+    recorded.folded("gpu-time").assert_share(&["main", "play", "make_call", "[gpu] *"], 100.0, 0.0);
+    let rows = recorded.csv(&["kernels", "--csv"]);
+    let cells = |row: &Row| {
+        ["kernel", "count", "grid", "block", "registers", "limiter"]
+            .map(|column| &row[column])
+            .join("|")
+    };
+    assert_eq!(
+        cells(&rows[0]),
+        "copyk(float4 const*, float4*, unsigned long)|11|65536x1x1|256x1x1|16|waves"
+    );
+    assert_eq!(cells(&rows[3]), "empty()|1|1x1x1|32x1x1|16|groups");
+    assert_eq!((rows[0].number("occupancy"), rows[3].number("occupancy")), (1.0, 0.5));
+    assert_near(rows[0].number("mean_ns"), 177e3, 3e3, "a copy of 256 MiB");
+}
+
+#[test]
+fn a_filter_and_a_limit_choose_kernels() {
+    let (_lab, recorded) = replay(&["--kernel", "^fmak", "--max-kernels", "7"], &[]);
+    let rows = recorded.csv(&["kernels", "--csv", "--each"]);
+    assert!(
+        rows.len() == 7 && rows.iter().all(|row| &row["kernel"] == "fmak(float*, int)"),
+        "{rows:?}"
+    );
+    assert_eq!(replay(&["--paused"], &[]).1.report()["gpu"]["kernels"], 0);
+}
+
+#[test]
+fn kernels_that_a_crash_loses_are_counted() {
+    let (_lab, recorded) = replay(&[], &["crash"]);
+    assert_eq!(recorded.report()["losses"]["unfinished-gpu-work"], 34);
+}
