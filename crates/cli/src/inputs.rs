@@ -1,12 +1,13 @@
 //! The arguments that all reading commands share.
 
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use emberline_profile::{Filter, Grouping, Profile, Selection, TreeOptions};
 
-use crate::output::say;
+use crate::output::{Progress, say};
 
 pub const INCOMPLETE: &str = "The profile is incomplete: its file is cut or damaged, or the recorder was stopped. This is what could be read.";
 
@@ -59,7 +60,9 @@ impl FilterArgs {
 
 /// Opens `paths`. The profile is never freed, which for a large one would only delay the exit.
 pub fn open(paths: &[PathBuf]) -> Result<&'static Profile> {
-    Ok(Box::leak(Box::new(emberline_formats::open(paths)?)))
+    let progress = Mutex::new(Progress::new("importing"));
+    let update = |done, total| drop(progress.lock().map(|mut bar| bar.update(done, total)));
+    Ok(Box::leak(Box::new(emberline_formats::open_with_progress(paths, &update)?)))
 }
 
 impl Inputs {

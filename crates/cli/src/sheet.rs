@@ -22,6 +22,8 @@ pub enum Cell<'a> {
     Name(Cow<'a, str>),
     /// A number that names something, and so has no separators.
     Id(u64),
+    /// A number that is written out already. Its sign is no formula.
+    Signed(String),
     Count(u64),
     Time(u64),
     Bytes(u64),
@@ -54,6 +56,7 @@ impl<'a> Cell<'a> {
             Self::Text(ref text) => printable(text).into(),
             Self::Name(ref name) => printable(&units::short_name(name, NAME_WIDTH)).into(),
             Self::Id(id) => id.to_string(),
+            Self::Signed(ref number) => number.clone(),
             Self::Count(count) => units::count(count),
             Self::Time(time) => units::duration(time),
             Self::Bytes(bytes) => units::bytes(bytes),
@@ -73,6 +76,7 @@ impl<'a> Cell<'a> {
             Self::Id(value) | Self::Count(value) | Self::Time(value) | Self::Bytes(value) => {
                 write!(field, "{value}")
             }
+            Self::Signed(number) => field.write_all(number.as_bytes()),
             Self::Share(value) | Self::Quantity(value, ..) => write!(field, "{value}"),
         }
     }

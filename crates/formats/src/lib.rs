@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 pub mod export;
+mod import;
 mod input;
+mod pprof;
 pub mod text;
 
-pub use input::{OpenError, open};
+pub use input::{OpenError, open, open_with_progress};

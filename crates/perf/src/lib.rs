@@ -1,9 +1,11 @@
 //! Linux perf events, live or from a file, through one converter.
 //!
-//! [`live::Sampler`] yields [`Record`]s in order of time. The [`Converter`] follows processes and
-//! their mappings in its [`Tasks`], and turns each sample into a stack.
+//! [`live::Sampler`] yields [`Record`]s in order of time, and so does a perf.data [`mod@file`]. The
+//! [`Converter`] follows processes and their mappings in its [`Tasks`], and turns each sample into
+//! a stack.
 
 mod convert;
+pub mod file;
 pub mod live;
 mod procfs;
 mod record;

@@ -53,6 +53,8 @@ pub struct SampleRecord<'a> {
     pub in_kernel: bool,
     /// How much of the event it stands for.
     pub period: u64,
+    /// The totals of the event's group, as [`Format::counts`] reads them.
+    pub counts: Words<'a>,
     /// Addresses from the innermost outwards, among `PERF_CONTEXT_*` markers.
     pub callchain: Words<'a>,
     /// A tracepoint's fields.
@@ -108,26 +110,27 @@ pub enum Record<'a> {
     Other,
 }
 
-struct Fields<'a>(&'a [u8]);
+/// Bytes that are read from the front.
+pub(crate) struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
     #[inline]
-    fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
+    pub fn bytes(&mut self, count: u64) -> Option<&'a [u8]> {
         self.0.split_off(..usize::try_from(count).ok()?)
     }
 
     #[inline]
-    fn u32(&mut self) -> Option<u32> {
+    pub fn u32(&mut self) -> Option<u32> {
         Some(u32::from_le_bytes(self.bytes(4)?.try_into().ok()?))
     }
 
     #[inline]
-    fn u64(&mut self) -> Option<u64> {
+    pub fn u64(&mut self) -> Option<u64> {
         Some(u64::from_le_bytes(self.bytes(8)?.try_into().ok()?))
     }
 
     #[inline]
-    fn words(&mut self, count: u64) -> Option<Words<'a>> {
+    pub fn words(&mut self, count: u64) -> Option<Words<'a>> {
         Some(Words(self.bytes(count.checked_mul(8)?)?.as_chunks().0))
     }
 
@@ -135,7 +138,7 @@ impl<'a> Fields<'a> {
         Some(Task { pid: self.u32()?, tid: self.u32()? })
     }
 
-    fn text(&self) -> &'a [u8] {
+    pub fn text(&self) -> &'a [u8] {
         self.0.split(|&byte| byte == 0).next().unwrap_or_default()
     }
 }
@@ -156,6 +159,33 @@ impl Format {
             (words.0.len() as u64).checked_sub(1 + self.count(after)).filter(|_| self.sample_id_all)
         };
         index.and_then(|index| words.get(index as usize)).unwrap_or(0)
+    }
+
+    /// The id of the event that wrote the record `bytes`, if records carry one.
+    #[inline]
+    pub fn id(&self, bytes: &[u8]) -> Option<u64> {
+        use sys::*;
+        let words = Words(bytes.as_chunks().0);
+        let (before, after) = if self.has(PERF_SAMPLE_IDENTIFIER) {
+            (0, 0)
+        } else if self.has(PERF_SAMPLE_ID) {
+            let before = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR;
+            (self.count(before), self.count(PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU))
+        } else {
+            return None;
+        };
+        if bytes.starts_with(&PERF_RECORD_SAMPLE.to_le_bytes()) {
+            return words.get(1 + before as usize);
+        }
+        words.get(words.0.len().checked_sub(1 + after as usize).filter(|_| self.sample_id_all)?)
+    }
+
+    /// The id and the total of each event in a sample's [`counts`](SampleRecord::counts).
+    pub fn counts(&self, counts: Words) -> impl Iterator<Item = (u64, u64)> {
+        let has = |part: u32| usize::from(self.read_format & u64::from(part) != 0);
+        let each = 1 + has(sys::PERF_FORMAT_ID) + has(sys::PERF_FORMAT_LOST);
+        let entries = counts.0[..counts.0.len() * has(sys::PERF_FORMAT_ID)].chunks_exact(each);
+        entries.map(|entry| (u64::from_le_bytes(entry[1]), u64::from_le_bytes(entry[0])))
     }
 
     /// The record that is `bytes`, header included, or `None` if it is too short for its kind.
@@ -223,7 +253,7 @@ impl Format {
             ..Default::default()
         };
         if self.has(PERF_SAMPLE_READ) {
-            self.skip_counts(&mut fields)?;
+            sample.counts = self.read_counts(&mut fields)?;
         }
         if self.has(PERF_SAMPLE_CALLCHAIN) {
             let count = fields.u64()?;
@@ -257,12 +287,17 @@ impl Format {
         Some(sample)
     }
 
-    fn skip_counts(&self, fields: &mut Fields) -> Option<()> {
+    fn read_counts<'a>(&self, fields: &mut Fields<'a>) -> Option<Words<'a>> {
         use sys::*;
         let count = |parts: u32| u64::from((self.read_format & u64::from(parts)).count_ones());
-        let events = if count(PERF_FORMAT_GROUP) == 1 { fields.u64()? } else { 1 };
-        fields.words(count(PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING))?;
-        fields.words(events.checked_mul(1 + count(PERF_FORMAT_ID | PERF_FORMAT_LOST))?).map(drop)
+        let times = count(PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING);
+        let each = 1 + count(PERF_FORMAT_ID | PERF_FORMAT_LOST);
+        if count(PERF_FORMAT_GROUP) == 0 {
+            return fields.words(times + each).map(|_| Words::default());
+        }
+        let events = fields.u64()?;
+        fields.words(times)?;
+        fields.words(events.checked_mul(each)?)
     }
 
     fn calls<'a>(&self, fields: &mut Fields<'a>) -> Option<Words<'a>> {

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 pub mod activity;
+pub mod diff;
 pub mod frames;
 mod hotspots;
 pub mod kernels;
@@ -16,6 +17,7 @@ pub mod ledger;
 pub mod memory;
 mod metric;
 mod place;
+pub mod ranks;
 mod selection;
 mod spans;
 pub mod summary;

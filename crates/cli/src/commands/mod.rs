@@ -1,12 +1,14 @@
 //! One module for each command.
 
 mod demo;
+mod diff;
 mod doctor;
 mod export;
 mod flame;
 mod frames;
 mod kernels;
 mod pause;
+mod query;
 mod record;
 mod report;
 
@@ -27,6 +29,10 @@ pub enum Command {
     Kernels(kernels::Kernels),
     /// Show frame times, or the ranges of one frame
     Frames(frames::Frames),
+    /// Compare two profiles, and fail on a regression
+    Diff(diff::Compare),
+    /// Answer SQL over the tables of a profile
+    Query(query::Query),
     /// Write a profile in another tool's format
     Export(export::Export),
     /// Pause a recording that is running
@@ -49,6 +55,8 @@ impl Command {
             Self::Flame(flame) => flame.run(),
             Self::Kernels(kernels) => kernels.run(),
             Self::Frames(frames) => frames.run(),
+            Self::Diff(diff) => return diff.run(),
+            Self::Query(query) => query.run(),
             Self::Export(export) => export.run(),
             Self::Pause(recorders) => recorders.signal(emberline_record::PAUSE_SIGNAL),
             Self::Resume(recorders) => recorders.signal(emberline_record::RESUME_SIGNAL),

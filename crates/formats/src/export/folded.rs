@@ -6,12 +6,14 @@ use emberline_profile::{CallTree, NodeId};
 
 use crate::text::printable;
 
+/// `name` as a frame.
+pub(crate) fn frame_text(name: &str) -> String {
+    if name.is_empty() { "[unnamed]".into() } else { printable(name).replace(';', ":") }
+}
+
 /// The text of each of the tree's labels as a frame.
 pub(crate) fn frame_texts(tree: &CallTree) -> Vec<String> {
-    let text = |text: &str| {
-        if text.is_empty() { "[unnamed]".into() } else { printable(text).replace(';', ":") }
-    };
-    tree.labels.all().iter().map(|label| text(&label.text)).collect()
+    tree.labels.all().iter().map(|label| frame_text(&label.text)).collect()
 }
 
 /// Visits each node that is `wanted`, with its path of `texts`.

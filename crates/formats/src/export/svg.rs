@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use emberline_capture::{FrameKind, Unit};
-use emberline_profile::{CallTree, Label, NodeId};
+use emberline_profile::{CallTree, Label, NodeId, diff};
 use inferno::flamegraph::color::{Color, PaletteMap};
 use inferno::flamegraph::{Direction, Options, TextTruncateDirection};
 
-use super::folded::{each_path, frame_texts};
+use super::folded::{each_path, frame_text, frame_texts};
 use crate::text::printable;
 
 /// Frames narrower than one part in this many are drawn as part of their parent.
@@ -87,6 +87,43 @@ pub fn write(
         lines.extend((own > 0).then(|| format!("{path} {own}")));
         io::Result::Ok(())
     })?;
+    draw(&lines, Some(&mut palette), caption, output)
+}
+
+/// Draws the new profile of a comparison, with each frame coloured by the change in its own value.
+pub fn write_difference(
+    tree: &diff::Tree,
+    caption: &Caption,
+    output: impl Write,
+) -> io::Result<()> {
+    let finest = tree.nodes[0].total.map(|total| total.div_ceil(FINEST).max(1));
+    let is_drawn =
+        |node: &diff::Node| node.parent == 0 || (0..2).any(|side| node.total[side] >= finest[side]);
+    let mut own: Vec<[u64; 2]> = tree.nodes.iter().map(|node| node.total).collect();
+    for node in tree.nodes.iter().skip(1).filter(|node| is_drawn(node)) {
+        own[node.parent] =
+            [0, 1].map(|side| own[node.parent][side].saturating_sub(node.total[side]));
+    }
+    let texts: Vec<String> =
+        tree.names.iter().map(|name| unambiguous(frame_text(&name.0))).collect();
+    let (mut path, mut lines) = (Vec::new(), Vec::new());
+    for (position, depth) in
+        tree.depth_first().filter(|&(position, _)| is_drawn(&tree.nodes[position]))
+    {
+        path.truncate(depth);
+        path.push(texts[tree.nodes[position].name].as_str());
+        let [old, new] = own[position];
+        lines.extend((old > 0 || new > 0).then(|| format!("{} {old} {new}", path.join(";"))));
+    }
+    draw(&lines, None, caption, output)
+}
+
+fn draw(
+    lines: &[String],
+    palette: Option<&mut PaletteMap>,
+    caption: &Caption,
+    output: impl Write,
+) -> io::Result<()> {
     let mut options = Options::default();
     options.title = printable(caption.title).into();
     options.subtitle = Some(printable(caption.subtitle).into());
@@ -98,6 +135,6 @@ pub fn write(
     .into();
     options.direction = if caption.hangs { Direction::Inverted } else { Direction::Straight };
     options.text_truncate_direction = TextTruncateDirection::Right;
-    (options.min_width, options.palette_map) = (0.0, Some(&mut palette));
+    (options.min_width, options.palette_map) = (0.0, palette);
     inferno::flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), output)
 }

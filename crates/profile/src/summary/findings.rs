@@ -44,6 +44,7 @@ pub(super) fn find<'a>(
 ) -> Vec<Finding> {
     let mut findings = Findings { summary, selection, places, found: Vec::new() };
     findings.failures();
+    findings.stragglers();
     findings.hottest_function();
     // Past a few, the table of devices says it better.
     summary.gpu.devices.iter().take(4).for_each(|device| findings.device(device));
@@ -73,6 +74,25 @@ impl Findings<'_, '_> {
                 failure.pool, failure.from
             );
             self.add("allocation-failed", Topic::Memory, None, text);
+        }
+    }
+
+    fn stragglers(&mut self) {
+        let mut slow: Vec<_> = self.summary.ranks.iter().filter(|rank| rank.straggler).collect();
+        slow.sort_by_key(|rank| u64::MAX - rank.work_ns);
+        for rank in slow.into_iter().take(5) {
+            let host =
+                if rank.host.is_empty() { String::new() } else { format!(" on {}", rank.host) };
+            let waits = match rank.collective_ns {
+                0 => String::new(),
+                time => format!(", and spends {} in collectives", duration(time)),
+            };
+            let text = format!(
+                "Rank {}{host} is a straggler: it has {:.2} times the work of the median rank{waits}.",
+                rank.rank, rank.work_ratio
+            );
+            let topic = if rank.gpu_ns > 0 { Topic::Timeline } else { Topic::Cpu };
+            self.add("straggler", topic, None, text);
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod gpu;
 mod memory;
+mod ranks;
 
 use std::io::Write;
 
@@ -100,6 +101,7 @@ pub fn write_text(summary: &Summary, output: &mut dyn Write) -> Result<()> {
     let cautions = (!summary.complete).then_some(INCOMPLETE).into_iter().chain(losses.as_deref());
     list(output, "Notes", cautions.chain(summary.notes.iter().map(String::as_str)))?;
     list(output, "Findings", summary.findings.iter().map(|finding| finding.text.as_str()))?;
+    ranks::write(&summary.ranks, output)?;
     if summary.events.len() > 1 {
         let rows = summary.events.iter().map(|event| {
             vec![Cell::Count(event.samples), Cell::Count(event.period), Cell::name(event.name)]

@@ -1,0 +1,192 @@
+//! The tables as Parquet files, in `TABLE/run=NAME/rank=N/`, as Spark and DuckDB expect partitions.
+//!
+//! A file is named after the recording that it came from. So the nodes of a job can export into one
+//! folder at once, and exporting a recording again replaces its files.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use emberline_capture::{Id, ProcessId, RunId};
+use emberline_profile::Selection;
+use foldhash::HashMap;
+use parquet::basic::Compression;
+use parquet::data_type::{ByteArray, ByteArrayType, DoubleType, Int64Type};
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
+
+use super::tables::{Source, TABLES, Table, Type, Value, hash};
+
+/// With so many rows in memory, all are written.
+const MOST_ROWS: usize = 1 << 19;
+
+/// The rows of one recording and one rank. Those with no rank have -1.
+struct Partition {
+    rank: i64,
+    /// What its files' names begin with.
+    prefix: String,
+    files: usize,
+    columns: Vec<Column>,
+}
+
+#[derive(Clone, Default)]
+struct Column {
+    /// For each row, 1 if it has a value.
+    present: Vec<i16>,
+    integers: Vec<i64>,
+    reals: Vec<f64>,
+    texts: Vec<ByteArray>,
+}
+
+/// `name` as part of a path, with the escapes that Hive's partitions have.
+fn escaped(name: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    name.bytes()
+        .map(|byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") })
+        .collect()
+}
+
+/// The partitions, and the position of each process's.
+fn partitions(selection: &Selection) -> (Vec<Partition>, Vec<usize>) {
+    let (tables, mut partitions) = (selection.tables, Vec::new());
+    let (mut known, mut repeats) = (HashMap::<(RunId, i64), usize>::default(), HashMap::default());
+    let of_process = tables.processes.iter().map(|(id, process)| {
+        let rank = selection.rank(id).map_or(-1, i64::from);
+        *known.entry((process.run, rank)).or_insert_with(|| {
+            let run = &tables.runs[process.run];
+            let name = hash(
+                None,
+                format!(
+                    "{} {} {} {}",
+                    run.host,
+                    run.wall_clock,
+                    process.pid,
+                    run.command.join(" ")
+                )
+                .as_bytes(),
+            );
+            // Imported files may have nothing to tell them apart.
+            let repeat = repeats.entry((name, rank)).and_modify(|count| *count += 1).or_insert(0);
+            let prefix = format!("part-{name:016x}-{repeat}-");
+            partitions.push(Partition { rank, prefix, files: 0, columns: Vec::new() });
+            partitions.len() - 1
+        })
+    });
+    let of_process = of_process.collect();
+    (partitions, of_process)
+}
+
+/// Writes every table that has rows into `folder`, as the run called `run`.
+pub fn write(selection: &Selection, folder: &Path, run: &str) -> io::Result<()> {
+    let (source, (mut partitions, of_process)) =
+        (Source::new(selection, true), partitions(selection));
+    std::fs::create_dir_all(folder)?;
+    for table in &TABLES {
+        let folder = folder.join(table.name).join(format!("run={}", escaped(run)));
+        partitions.iter_mut().try_for_each(|partition| partition.begin(table, &folder))?;
+        let (mut rows, mut result) = (0, Ok(()));
+        let mut texts = HashMap::<Box<str>, ByteArray>::default();
+        (table.rows)(&source, &mut |process: ProcessId, row| {
+            if result.is_err() {
+                return;
+            }
+            for (column, value) in
+                partitions[of_process[process.index()]].columns.iter_mut().zip(row)
+            {
+                column.push(*value, &mut texts);
+            }
+            rows += 1;
+            if rows % MOST_ROWS == 0 {
+                result =
+                    partitions.iter_mut().try_for_each(|partition| partition.write(table, &folder));
+                texts.clear();
+            }
+        });
+        result?;
+        partitions.iter_mut().try_for_each(|partition| partition.write(table, &folder))?;
+    }
+    Ok(())
+}
+
+impl Column {
+    /// Equal `texts` share their bytes.
+    fn push(&mut self, value: Value, texts: &mut HashMap<Box<str>, ByteArray>) {
+        self.present.push((!matches!(value, Value::Null)).into());
+        match value {
+            Value::Null => {}
+            Value::Integer(number) => self.integers.push(number),
+            Value::Real(number) => self.reals.push(number),
+            Value::Text(text) => {
+                let known = texts.get(text).cloned();
+                self.texts
+                    .push(known.unwrap_or_else(|| {
+                        texts.entry(text.into()).or_insert(text.into()).clone()
+                    }));
+            }
+        }
+    }
+}
+
+impl Partition {
+    fn folder(&self, run: &Path) -> PathBuf {
+        run.join(format!("rank={}", self.rank))
+    }
+
+    /// Removes what an earlier export of the same recording left of `table`.
+    fn begin(&mut self, table: &Table, run: &Path) -> io::Result<()> {
+        (self.files, self.columns) = (0, vec![Column::default(); table.columns().count()]);
+        let old = self.folder(run).read_dir().into_iter().flatten().flatten();
+        old.filter(|file| file.file_name().to_string_lossy().starts_with(&self.prefix))
+            .try_for_each(|file| std::fs::remove_file(file.path()))
+    }
+
+    fn write(&mut self, table: &Table, run: &Path) -> io::Result<()> {
+        if self.columns[0].present.is_empty() {
+            return Ok(());
+        }
+        let fields = table.columns().map(|(name, kind)| match kind {
+            Type::Integer => format!("OPTIONAL INT64 {name};"),
+            Type::Real => format!("OPTIONAL DOUBLE {name};"),
+            Type::Text => format!("OPTIONAL BYTE_ARRAY {name} (STRING);"),
+        });
+        let schema = parse_message_type(&format!(
+            "message {} {{ {} }}",
+            table.name,
+            fields.collect::<String>()
+        ))?;
+        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        let folder = self.folder(run);
+        std::fs::create_dir_all(&folder)?;
+        // Readers pass over a name that begins with a dot, and so never meet half of a file.
+        let name = format!("{}{}.parquet", self.prefix, self.files);
+        let partial = folder.join(format!(".{name}.partial"));
+        let mut file = SerializedFileWriter::new(
+            std::fs::File::create(&partial)?,
+            Arc::new(schema),
+            Arc::new(properties),
+        )?;
+        let mut group = file.next_row_group()?;
+        for (column, (_, kind)) in self.columns.iter_mut().map(std::mem::take).zip(table.columns())
+        {
+            let Some(mut writer) = group.next_column()? else { break };
+            let present = Some(&*column.present);
+            match kind {
+                Type::Integer => {
+                    writer.typed::<Int64Type>().write_batch(&column.integers, present, None)
+                }
+                Type::Real => {
+                    writer.typed::<DoubleType>().write_batch(&column.reals, present, None)
+                }
+                Type::Text => {
+                    writer.typed::<ByteArrayType>().write_batch(&column.texts, present, None)
+                }
+            }?;
+            writer.close()?;
+        }
+        group.close()?;
+        file.close()?;
+        self.files += 1;
+        std::fs::rename(partial, folder.join(name))
+    }
+}

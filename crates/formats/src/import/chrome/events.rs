@@ -1,0 +1,209 @@
+//! What each phase of event means.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use emberline_capture::FrameKind;
+use foldhash::HashMap;
+use serde_json::Value;
+
+use super::fields::{Event, Raw, bare, bytes, nanoseconds, number, typed};
+use super::torch::{self, Category};
+use crate::import::timeline::{Index, Key, Moment, Timeline};
+
+/// The beginning of a slice with its label, or an end.
+type Mark = (Moment, Option<Index>);
+
+pub(super) struct Events {
+    timeline: Timeline,
+    /// For each category, the label of each name.
+    labels: [HashMap<Box<[u8]>, Index>; Category::COUNT],
+    /// The keys of processes and threads that have a name for an id.
+    keys: HashMap<String, Key>,
+    /// By thread.
+    marks: BTreeMap<Index, Vec<Mark>>,
+    /// By process, category, id and label, with the thread of the first.
+    async_marks: BTreeMap<(Key, Vec<u8>, String, Index), (Index, Vec<Mark>)>,
+    /// torch.profiler's slices for its own span of time.
+    windows: Vec<(Index, Moment, Moment)>,
+    latest: Moment,
+}
+
+impl Events {
+    pub fn new(timeline: Timeline) -> Self {
+        let (labels, keys, marks, async_marks, windows) = Default::default();
+        Self { timeline, labels, keys, marks, async_marks, windows, latest: Moment::MIN }
+    }
+
+    pub fn unreadable(&mut self, cause: impl Display) {
+        self.timeline.writer().loss("unreadable-events", 1);
+        self.timeline.import.damaged(cause);
+    }
+
+    /// Tells whether it was an event at all.
+    #[inline]
+    pub fn add(&mut self, event: &Event) -> bool {
+        let Some(&phase) = bytes(&event.ph).first() else { return false };
+        match phase {
+            b'M' => self.metadata(event),
+            b'X' | b'B' | b'E' | b'b' | b'e' | b'S' | b'F' | b'C' => {
+                match bare(event.ts).and_then(nanoseconds) {
+                    Some(time) => self.timed(phase, event, time),
+                    None => self.unreadable("an event has no time"),
+                }
+            }
+            b's' if bytes(&event.cat) == b"fwdbwd" => {
+                let thread = self.thread(event);
+                self.timeline.runs_forward(thread);
+            }
+            b'P' => self.timeline.writer().note("The trace's JavaScript samples are not read."),
+            _ => {}
+        }
+        true
+    }
+
+    #[inline]
+    fn timed(&mut self, phase: u8, event: &Event, start: Moment) {
+        self.latest = self.latest.max(start);
+        if phase == b'C' {
+            return self.counter(event, start);
+        }
+        let category = Category::of(bytes(&event.cat));
+        if phase == b'X' {
+            let length = bare(event.dur).and_then(nanoseconds);
+            self.timeline.writer().loss("unfinished-slices", length.is_none().into());
+            let end = start.saturating_add(length.unwrap_or(0));
+            self.latest = self.latest.max(end);
+            return self.complete(event, category, start, end);
+        }
+        let thread = self.thread(event);
+        if phase == b'E' {
+            return self.marks.entry(thread).or_default().push((start, None));
+        }
+        let label = self.label(category, bytes(&event.name));
+        if phase == b'B' {
+            return self.marks.entry(thread).or_default().push((start, Some(label)));
+        }
+        let id = bare(event.id.or(event.id2)).unwrap_or_default().into();
+        let key = (self.key(event.pid), bytes(&event.cat).into(), id, label);
+        let mark = (start, matches!(phase, b'b' | b'S').then_some(label));
+        self.async_marks.entry(key).or_insert((thread, Vec::new())).1.push(mark);
+    }
+
+    #[inline]
+    fn complete(&mut self, event: &Event, category: Category, start: Moment, end: Moment) {
+        if category.is_on_gpu() {
+            return torch::add_work(&mut self.timeline, event, category, start, end);
+        }
+        let label = self.label(category, bytes(&event.name));
+        if category == Category::Window {
+            return self.windows.push((label, start, end));
+        }
+        let thread = self.thread(event);
+        match (category == Category::Call).then(|| torch::correlation(event)).flatten() {
+            Some(id) => self.timeline.call(thread, label, (start, end), id, Default::default()),
+            None => self.timeline.slice(thread, label, start, end),
+        }
+    }
+
+    #[inline]
+    fn label(&mut self, category: Category, name: &[u8]) -> Index {
+        let labels = &mut self.labels[category as usize];
+        labels.get(name).copied().unwrap_or_else(|| {
+            let text = String::from_utf8_lossy(name);
+            let label = torch::label(&mut self.timeline, category, &text).unwrap_or_else(|| {
+                let label = self.timeline.plain(FrameKind::Native, &text, 0);
+                self.timeline.label(label)
+            });
+            *labels.entry(name.into()).or_insert(label)
+        })
+    }
+
+    #[inline]
+    fn key(&mut self, id: Raw) -> Key {
+        let Some(text) = bare(id) else { return 0 };
+        number::<u32>(id).map(Key::from).or_else(|| self.keys.get(text).copied()).unwrap_or_else(
+            || {
+                // The low half is shown as the id, and should not be that of a real thread.
+                let key = (3 << 31) + self.keys.len() as Key;
+                self.timeline.process_names.insert(key, text.into());
+                *self.keys.entry(text.into()).or_insert(key)
+            },
+        )
+    }
+
+    #[inline]
+    fn thread(&mut self, event: &Event) -> Index {
+        let (process, thread) = (self.key(event.pid), self.key(event.tid));
+        if thread > u32::MAX.into() {
+            let name = || bare(event.tid).unwrap_or_default().into();
+            self.timeline.thread_names.entry((process, thread)).or_insert_with(name);
+        }
+        self.timeline.thread(process, thread)
+    }
+
+    fn metadata(&mut self, event: &Event) {
+        let arguments: Value = typed(event.args).unwrap_or_default();
+        let Some(name) = arguments["name"].as_str() else { return };
+        let (process, thread) = (self.key(event.pid), self.key(event.tid));
+        match bytes(&event.name) {
+            b"process_name" => self.timeline.process_names.insert(process, name.into()),
+            b"thread_name" => self.timeline.thread_names.insert((process, thread), name.into()),
+            _ => None,
+        };
+    }
+
+    fn counter(&mut self, event: &Event, time: Moment) {
+        let (process, name) = (self.key(event.pid), String::from_utf8_lossy(bytes(&event.name)));
+        // Each series repeats the name, which must not make a short event cost much.
+        let name: String = name.chars().take(200).collect();
+        for (series, value) in torch::numbers(event) {
+            let name = self.timeline.writer().name(&format!("{name} {series}"));
+            self.timeline.point(process, name, time, value);
+        }
+    }
+
+    /// Pairs the marks, now that all are known: they may come in any order.
+    pub fn finish(mut self) -> Timeline {
+        let timeline = &mut self.timeline;
+        for (thread, marks) in self.marks {
+            for (label, start, end) in pair(marks, self.latest, timeline) {
+                timeline.slice(thread, label, start, end);
+            }
+        }
+        for (thread, marks) in self.async_marks.into_values() {
+            for (label, start, end) in pair(marks, self.latest, timeline) {
+                timeline.aside(thread, label, start, end);
+            }
+        }
+        if !self.windows.is_empty() {
+            let thread = timeline.first_thread();
+            for (label, start, end) in self.windows {
+                timeline.aside(thread, label, start, end);
+            }
+        }
+        self.timeline
+    }
+}
+
+/// The slices in the order of their beginnings. One that never ends lasts until `latest`.
+fn pair(
+    mut marks: Vec<Mark>,
+    latest: Moment,
+    timeline: &mut Timeline,
+) -> Vec<(Index, Moment, Moment)> {
+    marks.sort_by_key(|mark| mark.0);
+    let (mut slices, mut open) = (Vec::new(), Vec::new());
+    for (time, label) in marks {
+        if let Some(label) = label {
+            open.push(slices.len());
+            slices.push((label, time, latest));
+        } else if let Some(position) = open.pop() {
+            slices[position].2 = time;
+        } else {
+            timeline.writer().loss("unmatched-ends", 1);
+        }
+    }
+    timeline.writer().loss("unfinished-slices", open.len() as u64);
+    slices
+}

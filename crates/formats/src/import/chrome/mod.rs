@@ -1,0 +1,121 @@
+//! Chrome's trace event format, as a bare array or as an object, with torch.profiler's additions.
+
+mod events;
+mod fields;
+mod json;
+mod torch;
+
+use std::io::Read;
+use std::path::Path;
+
+use emberline_capture::Run;
+use events::Events;
+use json::{Fault, Window};
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::timeline::Timeline;
+use super::{Cause, Import};
+
+/// Whether text that begins so is JSON. Folded stacks may begin with `[unknown]`.
+pub fn is_json(start: &str) -> bool {
+    let mut marks = start.chars().filter(|character| !character.is_whitespace());
+    matches!(
+        (marks.next(), marks.next()),
+        (Some('{'), Some('"' | '}') | None) | (Some('['), Some('{' | ']') | None)
+    )
+}
+
+pub fn read(input: impl Read + Send, path: &Path) -> Result<Import, Cause> {
+    std::thread::scope(|scope| {
+        let (sender, blocks) = std::sync::mpsc::sync_channel(4);
+        std::thread::Builder::new().spawn_scoped(scope, move || json::send_text(input, sender))?;
+        let mut trace =
+            Trace { path, window: Window::new(blocks), about: Default::default(), events: None };
+        let result = trace.read();
+        trace.finish(result)
+    })
+}
+
+struct Trace<'a> {
+    path: &'a Path,
+    window: Window,
+    about: torch::About,
+    events: Option<Events>,
+}
+
+impl Trace<'_> {
+    fn read(&mut self) -> Result<(), Fault> {
+        if self.window.peek() == Some(b'[') {
+            self.read_events()?;
+        } else {
+            self.window.step();
+            while self.window.peek().ok_or(Fault::Cut)? != b'}' {
+                let key: String = self.window.owned()?;
+                match (key.as_str(), self.window.peek().ok_or(Fault::Cut)?) {
+                    ("traceEvents", b'[') => self.read_events()?,
+                    (key, _) if torch::About::KEYS.contains(&key) => {
+                        self.about.add(key, &self.window.owned::<Value>()?);
+                    }
+                    _ => drop(self.window.owned::<IgnoredAny>()?),
+                }
+            }
+            self.window.step();
+        }
+        self.window.peek().map_or(Ok(()), |_| Err(Fault::Invalid("text follows the trace".into())))
+    }
+
+    fn read_events(&mut self) -> Result<(), Fault> {
+        let (window, host) = (&mut self.window, self.about.host.clone());
+        let events = self.events.get_or_insert_with(|| {
+            Events::new(Timeline::new(Import::new(self.path, Run { host, ..Run::default() })))
+        });
+        window.step();
+        // After a bad event, any brace may begin the next good one.
+        let mut is_lost = false;
+        loop {
+            let next = if is_lost { window.find(|byte| byte == b'{') } else { window.peek() };
+            if next.ok_or(Fault::Cut)? == b']' {
+                window.step();
+                return Ok(());
+            }
+            let read = window.value(|text| {
+                json::first(text).map(|(event, length)| (events.add(&event), length))
+            });
+            match read {
+                Ok(is_event) => is_lost &= !is_event,
+                Err(Fault::Invalid(_)) if is_lost => {}
+                Err(Fault::Invalid(cause)) => {
+                    is_lost = true;
+                    events.unreadable(format_args!("{cause} at byte {}", window.position()));
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+    }
+
+    fn finish(self, result: Result<(), Fault>) -> Result<Import, Cause> {
+        let at = self.window.position();
+        let fault = match result {
+            Ok(()) => None,
+            Err(Fault::Cut) => Some(format!("the JSON is not closed, and ends at byte {at}")),
+            Err(Fault::Invalid(cause)) => Some(format!("{cause} at byte {at}")),
+            Err(Fault::TooLarge) => {
+                return Err(Cause::invalid(format!(
+                    "the value at byte {at} is larger than the limit of 256 MiB"
+                )));
+            }
+        };
+        let fault = self.window.error.map(|error| error.to_string()).or(fault);
+        let Some(events) = self.events else {
+            let fault = fault.map_or(String::new(), |fault| format!(" ({fault})"));
+            return Err(Cause::invalid(format!(
+                "it is JSON, but has no traceEvents as a Chrome trace does{fault}"
+            )));
+        };
+        let mut timeline = events.finish();
+        fault.into_iter().for_each(|fault| timeline.import.damaged(fault));
+        self.about.describe(&mut timeline);
+        timeline.finish()
+    }
+}

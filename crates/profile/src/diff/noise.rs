@@ -1,0 +1,93 @@
+//! How much the values of one profile would vary if the same run were made again.
+
+use emberline_capture::{Id, TrackKind};
+use foldhash::HashMap;
+
+use crate::frames::{Frame, Frames};
+use crate::{Metric, Selection};
+
+/// Fewer frames say nothing of their spread.
+const FEWEST_FRAMES: usize = 8;
+
+pub(super) struct Noise {
+    /// How many frames were presented, if they are enough to compare one by one.
+    pub frames: Option<u64>,
+    /// The variance that each unit of a value adds. For a count of samples, it is 1.
+    per_unit: f64,
+    /// The variance of a value over its square, from the spread of frames.
+    relative: f64,
+    /// The variance of the time of each GPU frame, from the spread of its spans.
+    by_name: HashMap<String, f64>,
+}
+
+/// The variance of the mean of `values`, over its square.
+fn relative_variance(values: impl Iterator<Item = u64> + Clone) -> f64 {
+    let count = values.clone().count() as f64;
+    let mean = values.clone().map(|value| value as f64).sum::<f64>() / count;
+    let squares: f64 = values.map(|value| (value as f64 - mean).powi(2)).sum();
+    if mean > 0.0 { squares / (count - 1.0) / count / mean.powi(2) } else { 0.0 }
+}
+
+impl Noise {
+    pub fn new(selection: &Selection, metric: &Metric, total: u64) -> Self {
+        let mut noise =
+            Self { frames: None, per_unit: 0.0, relative: 0.0, by_name: HashMap::default() };
+        let of_frame: fn(&Frame) -> u64 = match metric {
+            // A ledger is exact, and its peak does not grow with the number of frames.
+            Metric::Memory(..) => return noise,
+            Metric::GpuTime => {
+                noise.add_spans(selection, total);
+                |frame| frame.gpu.length
+            }
+            Metric::Counter(..) => |_| 0,
+            _ => {
+                noise.add_samples(selection, metric, total);
+                if *metric == Metric::WallTime { Frame::interval } else { Frame::cpu_time }
+            }
+        };
+        let frames = Frames::new(selection).frames;
+        if frames.len() >= FEWEST_FRAMES {
+            noise.relative = relative_variance(frames.iter().map(of_frame));
+        }
+        let presented = frames.iter().filter(|frame| frame.swapchain.is_some()).count();
+        noise.frames = (presented >= FEWEST_FRAMES).then_some(presented as u64);
+        noise
+    }
+
+    /// A count of samples varies by its square root, and each sample stands for the mean weight.
+    fn add_samples(&mut self, selection: &Selection, metric: &Metric, total: u64) {
+        let events = selection.tables.events.rows().iter();
+        let is_counted: Vec<bool> =
+            events.map(|event| selection.counts_event(metric, event)).collect();
+        let (mut own, mut all) = (0.0, 0.0);
+        for sample in selection.samples() {
+            all += sample.count as f64;
+            own += if is_counted[sample.event.index()] { sample.count as f64 } else { 0.0 };
+        }
+        // pprof counts its samples in one type for all. A trace's slices are not sampled at all.
+        let count = if own > 0.0 || *metric == Metric::WallTime { own } else { all };
+        self.per_unit = if count > 0.0 { total as f64 / count } else { 0.0 };
+    }
+
+    fn add_spans(&mut self, selection: &Selection, total: u64) {
+        let tables = selection.tables;
+        for (site, durations) in selection.sites() {
+            if matches!(tables.tracks[durations.track].kind, TrackKind::Gpu(_)) {
+                let own_share = durations.own as f64 / durations.total.max(1) as f64;
+                let variance =
+                    durations.count as f64 * (durations.deviation() as f64 * own_share).powi(2);
+                let name = selection.name(tables.operations[tables.sites[site].operation].name);
+                *self.by_name.entry(format!("[gpu] {name}")).or_default() += variance;
+                self.per_unit += variance / total.max(1) as f64;
+            }
+        }
+    }
+
+    /// The variance of `value`, which is the own time of the frame `name` if that is given.
+    pub fn variance(&self, name: Option<&str>, value: u64) -> f64 {
+        let value = value as f64;
+        let of_spans = name.and_then(|name| self.by_name.get(name).copied());
+        // Both measure the same scatter, in different ways.
+        of_spans.unwrap_or(self.per_unit * value).max(self.relative * value * value)
+    }
+}
