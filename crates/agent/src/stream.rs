@@ -17,6 +17,7 @@ const SCRATCH_STACK_BYTES: usize = 60 << 10;
 
 pub struct Stream {
     output: Output,
+    #[cfg_attr(not(feature = "heap"), expect(dead_code))]
     pub region: Region<'static>,
     unwinder: Unwinder,
 }
@@ -164,6 +165,9 @@ impl Berth {
             }
             if self.tid.get() == 0 {
                 self.tid.set(rustix::thread::gettid().as_raw_nonzero().get() as u32);
+                slot.assume_init_mut()
+                    .unwinder
+                    .set_stack_top(crate::thread::stack_top(self.tid.get()));
                 slot.assume_init_mut().send(&Message::Thread { tid: self.tid.get() });
             }
             Some(slot.assume_init_mut())
