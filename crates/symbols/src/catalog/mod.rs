@@ -253,6 +253,11 @@ impl Catalog {
                     writer.note(format!(
                         "{path} was replaced, deleted or unreadable, so its frames have no names."
                     ));
+                } else if index != KERNEL {
+                    writer.note(
+                        "Frames in binaries that this machine lacks, or has in another build, are named \
+                         after their file. `perf archive` packs the binaries for ~/.debug.",
+                    );
                 }
             }
             let kind = match index {

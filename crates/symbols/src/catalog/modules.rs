@@ -95,7 +95,8 @@ impl ModuleFile<'_> {
     pub(super) fn open(&self, origin: Origin) -> Contents {
         if self.path == Path::new("[vdso]") {
             let vdso = Binary::own_vdso().filter(|vdso| {
-                origin == Origin::Live
+                (origin != Origin::Elsewhere && self.build_id.is_empty())
+                    || origin == Origin::Live
                     || (!self.build_id.is_empty() && has_id(vdso.bytes(), self.build_id))
             });
             return vdso.map_or(Contents::Missing, |vdso| Contents::Read(vdso.into()));
@@ -136,8 +137,8 @@ impl ModuleFile<'_> {
         if !self.build_id.is_empty() {
             return FileBytes::map(file).is_ok_and(|bytes| has_id(&bytes, self.build_id));
         }
-        origin != Origin::Live
-            || self.inode == 0
+        // On another machine, or after a rebuild, the same path holds other code.
+        (self.inode == 0 && origin != Origin::Elsewhere)
             || file.metadata().is_ok_and(|about| about.ino() == self.inode)
     }
 }
