@@ -3,4 +3,11 @@
 #[macro_use]
 mod support;
 
+mod cluster;
 mod cpu;
+mod exports;
+mod gate;
+mod imports;
+mod perf_data;
+mod public_samples;
+mod traces;
