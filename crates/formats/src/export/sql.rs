@@ -96,6 +96,13 @@ impl<'a> Query<'a> {
         self.database.execute_batch("BEGIN")?;
         for table in TABLES.iter().filter(|table| self.tables.contains(table.name)) {
             self.fill(table, &source)?;
+            // SQLite makes an index for a join by itself, but not for a subquery that runs for each row.
+            if table.is_shared && table.columns().any(|(name, _)| name == "stack_id") {
+                self.database.execute_batch(&format!(
+                    "CREATE INDEX {0}_by_id ON {0} (stack_id)",
+                    table.name
+                ))?;
+            }
         }
         self.database.execute_batch("COMMIT")?;
         let mut statement =

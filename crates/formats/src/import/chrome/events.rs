@@ -5,9 +5,8 @@ use std::fmt::Display;
 
 use emberline_capture::FrameKind;
 use foldhash::HashMap;
-use serde_json::Value;
 
-use super::fields::{Event, Raw, bare, bytes, nanoseconds, number, typed};
+use super::fields::{Event, nanoseconds, text};
 use super::torch::{self, Category};
 use crate::import::timeline::{Index, Key, Moment, Timeline};
 
@@ -17,13 +16,13 @@ type Mark = (Moment, Option<Index>);
 pub(super) struct Events {
     timeline: Timeline,
     /// For each category, the label of each name.
-    labels: [HashMap<Box<[u8]>, Index>; Category::COUNT],
+    labels: [HashMap<Box<str>, Index>; Category::COUNT],
     /// The keys of processes and threads that have a name for an id.
     keys: HashMap<String, Key>,
     /// By thread.
     marks: BTreeMap<Index, Vec<Mark>>,
     /// By process, category, id and label, with the thread of the first.
-    async_marks: BTreeMap<(Key, Vec<u8>, String, Index), (Index, Vec<Mark>)>,
+    async_marks: BTreeMap<(Key, String, String, Index), (Index, Vec<Mark>)>,
     /// torch.profiler's slices for its own span of time.
     windows: Vec<(Index, Moment, Moment)>,
     latest: Moment,
@@ -43,16 +42,14 @@ impl Events {
     /// Tells whether it was an event at all.
     #[inline]
     pub fn add(&mut self, event: &Event) -> bool {
-        let Some(&phase) = bytes(&event.ph).first() else { return false };
+        let Some(phase) = event.ph.bytes().next() else { return false };
         match phase {
             b'M' => self.metadata(event),
-            b'X' | b'B' | b'E' | b'b' | b'e' | b'S' | b'F' | b'C' => {
-                match bare(event.ts).and_then(nanoseconds) {
-                    Some(time) => self.timed(phase, event, time),
-                    None => self.unreadable("an event has no time"),
-                }
-            }
-            b's' if bytes(&event.cat) == b"fwdbwd" => {
+            b'X' | b'B' | b'E' | b'b' | b'e' | b'S' | b'F' | b'C' => match nanoseconds(event.ts) {
+                Some(time) => self.timed(phase, event, time),
+                None => self.unreadable("an event has no time"),
+            },
+            b's' if event.cat == "fwdbwd" => {
                 let thread = self.thread(event);
                 self.timeline.runs_forward(thread);
             }
@@ -68,9 +65,9 @@ impl Events {
         if phase == b'C' {
             return self.counter(event, start);
         }
-        let category = Category::of(bytes(&event.cat));
+        let category = Category::of(event.cat);
         if phase == b'X' {
-            let length = bare(event.dur).and_then(nanoseconds);
+            let length = nanoseconds(event.dur);
             self.timeline.writer().loss("unfinished-slices", length.is_none().into());
             let end = start.saturating_add(length.unwrap_or(0));
             self.latest = self.latest.max(end);
@@ -80,12 +77,12 @@ impl Events {
         if phase == b'E' {
             return self.marks.entry(thread).or_default().push((start, None));
         }
-        let label = self.label(category, bytes(&event.name));
+        let label = self.label(category, event.name);
         if phase == b'B' {
             return self.marks.entry(thread).or_default().push((start, Some(label)));
         }
-        let id = bare(event.id.or(event.id2)).unwrap_or_default().into();
-        let key = (self.key(event.pid), bytes(&event.cat).into(), id, label);
+
+        let key = (self.key(event.pid), event.cat.into(), event.id.into(), label);
         let mark = (start, matches!(phase, b'b' | b'S').then_some(label));
         self.async_marks.entry(key).or_insert((thread, Vec::new())).1.push(mark);
     }
@@ -95,7 +92,7 @@ impl Events {
         if category.is_on_gpu() {
             return torch::add_work(&mut self.timeline, event, category, start, end);
         }
-        let label = self.label(category, bytes(&event.name));
+        let label = self.label(category, event.name);
         if category == Category::Window {
             return self.windows.push((label, start, end));
         }
@@ -107,10 +104,10 @@ impl Events {
     }
 
     #[inline]
-    fn label(&mut self, category: Category, name: &[u8]) -> Index {
+    fn label(&mut self, category: Category, name: &str) -> Index {
         let labels = &mut self.labels[category as usize];
         labels.get(name).copied().unwrap_or_else(|| {
-            let text = String::from_utf8_lossy(name);
+            let text = text(name);
             let label = torch::label(&mut self.timeline, category, &text).unwrap_or_else(|| {
                 let label = self.timeline.plain(FrameKind::Native, &text, 0);
                 self.timeline.label(label)
@@ -120,41 +117,44 @@ impl Events {
     }
 
     #[inline]
-    fn key(&mut self, id: Raw) -> Key {
-        let Some(text) = bare(id) else { return 0 };
-        number::<u32>(id).map(Key::from).or_else(|| self.keys.get(text).copied()).unwrap_or_else(
-            || {
+    fn key(&mut self, text: &str) -> Key {
+        text.parse::<u32>()
+            .ok()
+            .or(text.is_empty().then_some(0))
+            .map(Key::from)
+            .or_else(|| self.keys.get(text).copied())
+            .unwrap_or_else(|| {
                 // The low half is shown as the id, and should not be that of a real thread.
                 let key = (3 << 31) + self.keys.len() as Key;
                 self.timeline.process_names.insert(key, text.into());
                 *self.keys.entry(text.into()).or_insert(key)
-            },
-        )
+            })
     }
 
     #[inline]
     fn thread(&mut self, event: &Event) -> Index {
         let (process, thread) = (self.key(event.pid), self.key(event.tid));
         if thread > u32::MAX.into() {
-            let name = || bare(event.tid).unwrap_or_default().into();
+            let name = || event.tid.into();
             self.timeline.thread_names.entry((process, thread)).or_insert_with(name);
         }
         self.timeline.thread(process, thread)
     }
 
     fn metadata(&mut self, event: &Event) {
-        let arguments: Value = typed(event.args).unwrap_or_default();
-        let Some(name) = arguments["name"].as_str() else { return };
+        let mut name = None;
+        event.each_argument(|key, value| name = name.or((key == b"name").then_some(value)));
+        let Some(name) = name.map(text) else { return };
         let (process, thread) = (self.key(event.pid), self.key(event.tid));
-        match bytes(&event.name) {
-            b"process_name" => self.timeline.process_names.insert(process, name.into()),
-            b"thread_name" => self.timeline.thread_names.insert((process, thread), name.into()),
+        match &*text(event.name) {
+            "process_name" => self.timeline.process_names.insert(process, name.into()),
+            "thread_name" => self.timeline.thread_names.insert((process, thread), name.into()),
             _ => None,
         };
     }
 
     fn counter(&mut self, event: &Event, time: Moment) {
-        let (process, name) = (self.key(event.pid), String::from_utf8_lossy(bytes(&event.name)));
+        let (process, name) = (self.key(event.pid), text(event.name));
         // Each series repeats the name, which must not make a short event cost much.
         let name: String = name.chars().take(200).collect();
         for (series, value) in torch::numbers(event) {

@@ -2,108 +2,75 @@
 
 use std::borrow::Cow;
 
-use serde::Deserialize;
 use serde::de::{Deserializer, Visitor};
-use serde_json::value::RawValue;
 
+use super::scan::{Scanner, Stop};
 use crate::import::timeline::Moment;
 
-/// A string as bytes, which unlike a `str` may hold raw control characters and lone surrogates.
+/// Each field is the text of its value, or nothing. Tools disagree on which are strings.
 #[derive(Default)]
-pub(super) struct Text<'a>(pub Cow<'a, [u8]>);
+pub(super) struct Event<'a> {
+    pub ph: &'a str,
+    pub cat: &'a str,
+    pub name: &'a str,
+    pub pid: &'a str,
+    pub tid: &'a str,
+    pub ts: &'a str,
+    pub dur: &'a str,
+    pub id: &'a str,
+    pub args: &'a str,
+}
 
-impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
+impl<'a> Event<'a> {
     #[inline]
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Bytes;
-        impl<'de> Visitor<'de> for Bytes {
-            type Value = Cow<'de, [u8]>;
+    pub fn scan(scanner: &mut Scanner<'a>) -> Result<Self, Stop> {
+        let mut event = Self::default();
+        scanner.members(|key, value| match key {
+            b"ph" => event.ph = bare(value),
+            b"cat" => event.cat = bare(value),
+            b"name" => event.name = value,
+            b"pid" => event.pid = bare(value),
+            b"tid" => event.tid = bare(value),
+            b"ts" => event.ts = bare(value),
+            b"dur" => event.dur = bare(value),
+            b"id" | b"id2" => event.id = bare(value),
+            b"args" => event.args = value,
+            _ => {}
+        })?;
+        Ok(event)
+    }
 
-            fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-                formatter.write_str("a string")
-            }
-
-            fn visit_borrowed_bytes<E>(self, bytes: &'de [u8]) -> Result<Self::Value, E> {
-                Ok(bytes.into())
-            }
-
-            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self::Value, E> {
-                Ok(bytes.to_vec().into())
-            }
-        }
-        deserializer.deserialize_bytes(Bytes).map(Text)
+    /// Visits the arguments. Where they are no object, there are none.
+    #[inline]
+    pub fn each_argument(&self, visit: impl FnMut(&'a [u8], &'a str)) {
+        let _ = Scanner::new(self.args).members(visit);
     }
 }
 
-/// A value of any type, as it stands in the file. Tools disagree on which are strings.
-pub(super) type Raw<'a> = Option<&'a RawValue>;
-
-#[derive(Deserialize)]
-pub(super) struct Event<'a> {
-    #[serde(borrow)]
-    pub ph: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub cat: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub name: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub pid: Raw<'a>,
-    #[serde(borrow)]
-    pub tid: Raw<'a>,
-    #[serde(borrow)]
-    pub ts: Raw<'a>,
-    #[serde(borrow)]
-    pub dur: Raw<'a>,
-    #[serde(borrow)]
-    pub id: Raw<'a>,
-    #[serde(borrow)]
-    pub id2: Raw<'a>,
-    #[serde(borrow)]
-    pub args: Raw<'a>,
-}
-
-/// The arguments that torch.profiler gives GPU work and the calls that launch it.
-#[derive(Default, Deserialize)]
-pub(super) struct GpuArguments<'a> {
-    #[serde(borrow)]
-    pub correlation: Raw<'a>,
-    #[serde(borrow)]
-    pub device: Raw<'a>,
-    #[serde(borrow)]
-    pub stream: Raw<'a>,
-    #[serde(borrow)]
-    pub bytes: Raw<'a>,
-    #[serde(borrow)]
-    pub grid: Raw<'a>,
-    #[serde(borrow)]
-    pub block: Raw<'a>,
-    #[serde(borrow, rename = "registers per thread")]
-    pub registers: Raw<'a>,
-    #[serde(borrow, rename = "shared memory")]
-    pub shared_bytes: Raw<'a>,
-}
-
+/// A value without its quotes, if it has any.
 #[inline]
-pub(super) fn bytes<'a>(text: &'a Option<Text>) -> &'a [u8] {
-    text.as_ref().map_or(&[], |text| &text.0)
+pub(super) fn bare(value: &str) -> &str {
+    value.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(value)
 }
 
-/// The value without its quotes, if it has any.
+/// What a string says. One with an escape that JSON lacks, as in a Windows path, stays as it is.
 #[inline]
-pub(super) fn bare<'a>(raw: Raw<'a>) -> Option<&'a str> {
-    let text = raw?.get();
-    Some(text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(text))
-}
+pub(super) fn text(value: &str) -> Cow<'_, str> {
+    /// Read as bytes, a string may hold raw control characters and lone surrogates.
+    struct Lossy;
+    impl Visitor<'_> for Lossy {
+        type Value = String;
 
-#[inline]
-pub(super) fn number<T: std::str::FromStr>(raw: Raw) -> Option<T> {
-    bare(raw)?.parse().ok()
-}
+        fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+            formatter.write_str("a string")
+        }
 
-/// The value, if it is of this type.
-#[inline]
-pub(super) fn typed<'a, T: Deserialize<'a>>(raw: Raw<'a>) -> Option<T> {
-    serde_json::from_str(raw?.get()).ok()
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+            Ok(String::from_utf8_lossy(bytes).into())
+        }
+    }
+    let unescaped = || serde_json::Deserializer::from_str(value).deserialize_bytes(Lossy).ok();
+    value.contains('\\').then(unescaped).flatten().map_or(bare(value).into(), Into::into)
 }
 
 /// The nanoseconds in a number of microseconds. Since 1970 there have been too many for an `f64`.

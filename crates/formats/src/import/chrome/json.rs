@@ -5,6 +5,8 @@
 use std::io::{self, Read};
 use std::sync::mpsc::{Receiver, SyncSender};
 
+use super::scan::{Scanner, Stop};
+
 const BLOCK_BYTES: usize = 256 << 10;
 const MOST_VALUE_BYTES: usize = 256 << 20;
 
@@ -12,8 +14,8 @@ const MOST_VALUE_BYTES: usize = 256 << 20;
 pub(super) enum Fault {
     /// The file ends inside it.
     Cut,
-    /// It is no JSON, or not of the type wanted. The window has moved to the place of the fault.
-    Invalid(String),
+    /// It is no JSON. The window has moved to the place of the fault.
+    Invalid,
     TooLarge,
 }
 
@@ -55,7 +57,7 @@ impl Window {
         self.passed + self.at as u64
     }
 
-    /// Doubles the unread text, so that parsing a long value again and again is linear. Tells
+    /// Doubles the unread text, so that scanning a long value again and again is linear. Tells
     /// whether there was more.
     fn grow(&mut self) -> bool {
         self.text.drain(..self.at);
@@ -96,64 +98,32 @@ impl Window {
         self.at += 1;
     }
 
-    /// Has `parse` read the next value, and give its result and its length. It is called again with
-    /// more text if it fails at the end of what it has.
+    /// Has `read` take the next value. It is called again with more text if that ends too soon.
     #[inline]
-    pub fn value<T>(
+    pub fn scan<T>(
         &mut self,
-        mut parse: impl FnMut(&str) -> serde_json::Result<(T, usize)>,
+        mut read: impl FnMut(&mut Scanner) -> Result<T, Stop>,
     ) -> Result<T, Fault> {
         loop {
-            let rest = &self.text[self.at..];
-            let error = match parse(rest) {
-                // A number may go on in the next block.
-                Ok((_, length))
-                    if length == rest.len() && rest.ends_with(|c: char| c.is_ascii_digit()) =>
-                {
-                    None
-                }
-                Ok((value, length)) => {
-                    self.at += length;
+            let mut scanner = Scanner::new(&self.text[self.at..]);
+            match read(&mut scanner) {
+                Ok(value) => {
+                    self.at += scanner.at;
                     return Ok(value);
                 }
-                Err(error) => Some(error).filter(|error| !error.is_eof()),
-            };
-            if let Some(error) = error {
-                let line = error
-                    .line()
-                    .checked_sub(2)
-                    .and_then(|n| memchr::memchr_iter(b'\n', rest.as_bytes()).nth(n));
-                let place = line.map_or(0, |end| end + 1) + error.column();
-                if place < rest.len() {
-                    self.at +=
-                        (place.max(1)..).find(|&at| rest.is_char_boundary(at)).unwrap_or(place);
-                    let text = error.to_string();
-                    let cause = text.rsplit_once(" at line").map_or(&*text, |parts| parts.0);
-                    return Err(Fault::Invalid(cause.chars().take(100).collect()));
+                Err(Stop::Invalid(place)) => {
+                    self.at += place;
+                    return Err(Fault::Invalid);
                 }
-            }
-            if rest.len() > MOST_VALUE_BYTES {
-                return Err(Fault::TooLarge);
-            } else if !self.grow() {
-                self.at = self.text.len();
-                return Err(Fault::Cut);
+                Err(Stop::End) if self.text.len() - self.at > MOST_VALUE_BYTES => {
+                    return Err(Fault::TooLarge);
+                }
+                Err(Stop::End) if self.grow() => {}
+                Err(Stop::End) => {
+                    self.at = self.text.len();
+                    return Err(Fault::Cut);
+                }
             }
         }
     }
-
-    /// The next value.
-    pub fn owned<T: serde::de::DeserializeOwned>(&mut self) -> Result<T, Fault> {
-        self.value(|text| first(text))
-    }
-}
-
-/// The value that `text` begins with, and its length.
-#[inline]
-pub(super) fn first<'a, T: serde::Deserialize<'a>>(
-    text: &'a str,
-) -> serde_json::Result<(T, usize)> {
-    let mut values = serde_json::Deserializer::from_str(text).into_iter();
-    // Where there is only space, parsing it as one value gives the error for an early end.
-    let value = values.next().unwrap_or_else(|| serde_json::from_str(text))?;
-    Ok((value, values.byte_offset()))
 }

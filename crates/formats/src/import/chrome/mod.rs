@@ -3,6 +3,7 @@
 mod events;
 mod fields;
 mod json;
+mod scan;
 mod torch;
 
 use std::io::Read;
@@ -10,9 +11,8 @@ use std::path::Path;
 
 use emberline_capture::Run;
 use events::Events;
+use fields::Event;
 use json::{Fault, Window};
-use serde::de::IgnoredAny;
-use serde_json::Value;
 
 use super::timeline::Timeline;
 use super::{Cause, Import};
@@ -51,18 +51,18 @@ impl Trace<'_> {
         } else {
             self.window.step();
             while self.window.peek().ok_or(Fault::Cut)? != b'}' {
-                let key: String = self.window.owned()?;
-                match (key.as_str(), self.window.peek().ok_or(Fault::Cut)?) {
-                    ("traceEvents", b'[') => self.read_events()?,
-                    (key, _) if torch::About::KEYS.contains(&key) => {
-                        self.about.add(key, &self.window.owned::<Value>()?);
-                    }
-                    _ => drop(self.window.owned::<IgnoredAny>()?),
+                let key =
+                    self.window.scan(|scanner| Ok(fields::text(scanner.value()?).into_owned()))?;
+                if self.window.peek() == Some(b'[') && key == "traceEvents" {
+                    self.read_events()?;
+                } else {
+                    self.window
+                        .scan(|scanner| scanner.value().map(|value| self.about.add(&key, value)))?;
                 }
             }
             self.window.step();
         }
-        self.window.peek().map_or(Ok(()), |_| Err(Fault::Invalid("text follows the trace".into())))
+        self.window.peek().map_or(Ok(()), |_| Err(Fault::Invalid))
     }
 
     fn read_events(&mut self) -> Result<(), Fault> {
@@ -79,15 +79,15 @@ impl Trace<'_> {
                 window.step();
                 return Ok(());
             }
-            let read = window.value(|text| {
-                json::first(text).map(|(event, length)| (events.add(&event), length))
-            });
-            match read {
+            match window.scan(|scanner| Ok(events.add(&Event::scan(scanner)?))) {
                 Ok(is_event) => is_lost &= !is_event,
-                Err(Fault::Invalid(_)) if is_lost => {}
-                Err(Fault::Invalid(cause)) => {
+                Err(Fault::Invalid) if is_lost => {}
+                Err(Fault::Invalid) => {
                     is_lost = true;
-                    events.unreadable(format_args!("{cause} at byte {}", window.position()));
+                    events.unreadable(format_args!(
+                        "the JSON is invalid at byte {}",
+                        window.position()
+                    ));
                 }
                 Err(fault) => return Err(fault),
             }
@@ -99,7 +99,7 @@ impl Trace<'_> {
         let fault = match result {
             Ok(()) => None,
             Err(Fault::Cut) => Some(format!("the JSON is not closed, and ends at byte {at}")),
-            Err(Fault::Invalid(cause)) => Some(format!("{cause} at byte {at}")),
+            Err(Fault::Invalid) => Some(format!("the JSON is invalid at byte {at}")),
             Err(Fault::TooLarge) => {
                 return Err(Cause::invalid(format!(
                     "the value at byte {at} is larger than the limit of 256 MiB"

@@ -1,12 +1,9 @@
 //! What torch.profiler means by its categories, its names and its keys beside the events.
 
-use std::collections::BTreeMap;
-
 use emberline_capture::{FrameKind, Launch, Location, Operation, SpanKind};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-use super::fields::{Event, GpuArguments, bare, bytes, number, typed};
+use super::fields::{Event, bare, text};
 use crate::import::timeline::{Gpu, Index, Key, Label, Moment, Timeline, Work};
 
 /// In the order in which slices with the same start and end enclose each other.
@@ -31,17 +28,17 @@ impl Category {
 
     /// The names with capitals are those of PyTorch before 1.13.
     #[inline]
-    pub fn of(name: &[u8]) -> Self {
+    pub fn of(name: &str) -> Self {
         match name {
-            b"Trace" => Self::Window,
-            b"python_function" => Self::Python,
-            b"user_annotation" => Self::Annotation,
-            b"cpu_op" | b"Operator" => Self::Operator,
-            b"cuda_runtime" | b"cuda_driver" | b"Runtime" => Self::Call,
-            b"kernel" | b"Kernel" => Self::Kernel,
-            b"gpu_memcpy" | b"gpu_memset" | b"Memcpy" | b"Memset" => Self::Copy,
-            b"gpu_user_annotation" | b"cuda_sync" => Self::GpuRange,
-            b"cuda_profiler_range" => Self::Counters,
+            "Trace" => Self::Window,
+            "python_function" => Self::Python,
+            "user_annotation" => Self::Annotation,
+            "cpu_op" | "Operator" => Self::Operator,
+            "cuda_runtime" | "cuda_driver" | "Runtime" => Self::Call,
+            "kernel" | "Kernel" => Self::Kernel,
+            "gpu_memcpy" | "gpu_memset" | "Memcpy" | "Memset" => Self::Copy,
+            "gpu_user_annotation" | "cuda_sync" => Self::GpuRange,
+            "cuda_profiler_range" => Self::Counters,
             _ => Self::Other,
         }
     }
@@ -85,16 +82,32 @@ fn python_label(timeline: &mut Timeline, name: &str, layer: u8) -> Label {
 }
 
 #[inline]
+fn number<T: std::str::FromStr>(value: &str) -> Option<T> {
+    bare(value).parse().ok()
+}
+
+#[inline]
+fn shape(value: &str) -> Option<[u32; 3]> {
+    let mut sizes = value.strip_prefix('[')?.strip_suffix(']')?.split(',');
+    let mut next = || sizes.next()?.trim_ascii().parse().ok();
+    Some([next()?, next()?, next()?])
+}
+
+#[inline]
 pub(super) fn correlation(event: &Event) -> Option<(Key, u64)> {
-    Some((0, number(typed::<GpuArguments>(event.args)?.correlation)?))
+    let mut id = None;
+    event.each_argument(|key, value| id = if key == b"correlation" { number(value) } else { id });
+    Some((0, id?))
 }
 
 /// The arguments that are numbers.
-pub(super) fn numbers(event: &Event) -> impl Iterator<Item = (String, f64)> {
-    let arguments: BTreeMap<String, &RawValue> = typed(event.args).unwrap_or_default();
-    arguments.into_iter().filter_map(|(name, value)| {
-        Some((name, number(Some(value)).filter(|value: &f64| value.is_finite())?))
-    })
+pub(super) fn numbers(event: &Event) -> Vec<(String, f64)> {
+    let mut numbers = Vec::new();
+    event.each_argument(|key, value| {
+        let value = number(value).filter(|value: &f64| value.is_finite());
+        numbers.extend(value.map(|value| (String::from_utf8_lossy(key).into(), value)));
+    });
+    numbers
 }
 
 #[inline]
@@ -105,50 +118,39 @@ pub(super) fn add_work(
     start: Moment,
     end: Moment,
 ) {
-    let arguments: GpuArguments = typed(event.args).unwrap_or_default();
+    let (mut device, mut stream, mut launch) = (event.pid, event.tid, Launch::default());
+    let (mut correlation, mut bytes) = (None, 0);
+    event.each_argument(|key, value| match key {
+        b"device" => device = bare(value),
+        b"stream" => stream = bare(value),
+        b"correlation" => correlation = number(value).map(|id| (0, id)),
+        b"bytes" => bytes = number(value).unwrap_or(0),
+        b"grid" => launch.grid = shape(value),
+        b"block" => launch.block = shape(value),
+        b"registers per thread" => launch.registers = number(value),
+        b"shared memory" => launch.shared_bytes = number(value),
+        _ => {}
+    });
     // Old releases have `stream 7` for a thread, and a wait for the whole device has stream -1.
-    let id = |own, fallback| {
-        let text = || bare(fallback)?.rsplit(' ').next()?.parse().ok();
-        number::<i64>(own).or_else(text).unwrap_or(0) as u32
-    };
-    let launch = || Launch {
-        grid: typed(arguments.grid),
-        block: typed(arguments.block),
-        registers: number(arguments.registers),
-        shared_bytes: number(arguments.shared_bytes),
-        ..Launch::default()
-    };
+    let [device, stream] = [device, stream]
+        .map(|id| id.trim_start_matches("stream ").parse::<i64>().unwrap_or(0) as u32);
     let (kind, launch) = match category {
-        Category::Kernel => (SpanKind::Kernel, Some(launch())),
+        Category::Kernel => (SpanKind::Kernel, Some(launch)),
         Category::Copy => (SpanKind::Copy, None),
         _ => (SpanKind::Range, None),
     };
-    let name = timeline.writer().name(&text(bytes(&event.name)));
-    let work = Work {
-        start,
-        end,
-        device: id(arguments.device, event.pid),
-        stream: id(arguments.stream, event.tid),
-        correlation: number(arguments.correlation).map(|id| (0, id)),
-        thread: None,
-        bytes: number(arguments.bytes).unwrap_or(0),
-    };
+    let name = timeline.writer().name(&text(event.name));
+    let work = Work { start, end, device, stream, correlation, thread: None, bytes };
     let position = timeline.work(Operation { kind, name, launch }, work);
     if category == Category::Counters {
         timeline.writer().note(
             "torch.profiler makes up the times of kernels whose counters it collects, so they are \
              ranges here, and add nothing to gpu-time.",
         );
-        for (counter, value) in numbers(event).filter(|(name, _)| name.contains("__")) {
+        for (counter, value) in numbers(event).into_iter().filter(|(name, _)| name.contains("__")) {
             timeline.count(position, &counter, counter.ends_with(".sum"), value);
         }
     }
-}
-
-/// Checking is far quicker than the lossy conversion, and kernels have long names.
-#[inline]
-fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into)
 }
 
 /// What the keys beside `traceEvents` say.
@@ -161,17 +163,23 @@ pub(super) struct About {
 }
 
 impl About {
-    pub const KEYS: [&str; 4] =
-        ["host_name", "distributedInfo", "baseTimeNanoseconds", "deviceProperties"];
-
-    pub fn add(&mut self, key: &str, value: &Value) {
+    pub fn add(&mut self, key: &str, value: &str) {
+        /// Far more than any machine's GPUs take.
+        const MOST_BYTES: usize = 16 << 20;
+        let parsed = || {
+            let text = Some(value).filter(|text| text.len() <= MOST_BYTES);
+            text.and_then(|text| serde_json::from_str::<Value>(text).ok()).unwrap_or_default()
+        };
         match key {
-            "host_name" => self.host = value.as_str().unwrap_or_default().into(),
+            "host_name" => self.host = text(value).into(),
+            "baseTimeNanoseconds" => self.origin = number(value).unwrap_or(0),
             "distributedInfo" => {
-                self.rank = value["rank"].as_u64().and_then(|rank| rank.try_into().ok())
+                self.rank = parsed()["rank"].as_u64().and_then(|rank| rank.try_into().ok())
             }
-            "baseTimeNanoseconds" => self.origin = value.as_i64().unwrap_or(0),
-            _ => self.gpus = value.as_array().into_iter().flatten().filter_map(gpu).collect(),
+            "deviceProperties" => {
+                self.gpus = parsed().as_array().into_iter().flatten().filter_map(gpu).collect()
+            }
+            _ => {}
         }
     }
 
