@@ -107,7 +107,7 @@ impl<'a> Query<'a> {
         self.database.execute_batch("COMMIT")?;
         let mut statement =
             Batch::new(&self.database, self.sql).next()?.ok_or(QueryError::NotOneQuestion)?;
-        let columns: Vec<String> = statement.column_names().into_iter().map(Into::into).collect();
+        let columns: Vec<String> = statement.column_names().map(Into::into).collect();
         let cell = |value: ValueRef| match value {
             ValueRef::Null => Cell::Null,
             ValueRef::Integer(number) => Cell::Integer(number),

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 
-use super::timeline::{Gpu, Index, Key, Timeline, Work};
+use super::timeline::{Architecture, Gpu, Index, Key, Timeline, Work};
 use super::{Cause, Import, MOST_FRAMES};
 
 /// The kinds of NVTX event that are ranges.
@@ -152,13 +152,9 @@ impl Export {
         let mut gpus = HashMap::default();
         let columns = ["id", "name", "computeMajor", "computeMinor"];
         database.each("TARGET_INFO_GPU", columns, |[id, name, major, minor]| {
-            let architecture =
-                major.int().zip(minor.int()).map(|(major, minor)| format!("sm_{major}{minor}"));
+            let architecture = Architecture::nvidia(major.small(), minor.small());
             let name = name.text().unwrap_or_default().chars().take(200).collect();
-            gpus.extend(
-                id.small()
-                    .map(|id| (id, Gpu { name, architecture: architecture.unwrap_or_default() })),
-            );
+            gpus.extend(id.small().map(|id| (id, Gpu { name, architecture })));
         })?;
         self.timeline.gpus = gpus.clone();
         // CUDA numbers only the GPUs that a process may see.
@@ -308,10 +304,16 @@ impl Export {
         table: &str,
     ) -> rusqlite::Result<HashMap<i64, StackId>> {
         let (mut levels, mut frames) = (Vec::new(), HashMap::default());
-        let columns = ["id", "stackDepth", "symbol", "module", "kernelMode"];
-        database.each(table, columns, |[id, depth, symbol, module, in_kernel]| {
+        let columns = ["id", "stackDepth", "symbol", "module", "kernelMode", "unresolved"];
+        database.each(table, columns, |[id, depth, symbol, module, in_kernel, unresolved]| {
+            // Its symbol is then an address, and each would be a function of its own.
+            let symbol = if unresolved.int() == Some(1) { Cell(ValueRef::Null) } else { symbol };
             let frame = *frames.entry((symbol.int(), module.int())).or_insert_with(|| {
-                let (function, path) = (self.name(symbol), self.name(module));
+                let file = super::file_name(self.string(module).as_ref());
+                let file =
+                    self.timeline.writer().name(&format!("[{}]", file.trim_matches(['[', ']'])));
+                let (function, path) =
+                    (symbol.int().map_or(file, |_| self.name(symbol)), self.name(module));
                 let writer = self.timeline.writer();
                 let module = Some(writer.add_module(Module { path, build_id: Vec::new() }));
                 let kind =

@@ -7,7 +7,7 @@ use csv::StringRecord;
 use emberline_capture::{Launch, Operation, Run, SpanKind, StackId};
 use foldhash::HashMap;
 
-use super::timeline::{Gpu, Key, Moment, Timeline, Work};
+use super::timeline::{Architecture, Gpu, Key, Moment, Timeline, Work};
 use super::{Cause, Import, file_name};
 
 const MOST_ROW_BYTES: u64 = 16 << 20;
@@ -237,8 +237,9 @@ fn agents(path: &Path) -> Option<Vec<(u32, Gpu)>> {
     let mut reader = csv::Reader::from_reader(std::fs::File::open(path).ok()?.take(MOST_ROW_BYTES));
     let (mut row, mut gpus) = (Row::new(reader.headers().ok()?), Vec::new());
     while reader.read_record(&mut row.cells).ok()? {
-        let architecture = row.text("name").unwrap_or_default().to_owned();
-        let name = row.text("product_name").unwrap_or(&architecture).to_owned();
+        let target = row.text("name").unwrap_or_default();
+        let (name, architecture) =
+            (row.text("product_name").unwrap_or(target).into(), Architecture::amd(target));
         gpus.push((row.needed("logical_node_id").ok()?, Gpu { name, architecture }));
     }
     Some(gpus)

@@ -13,6 +13,9 @@ use crate::import::timeline::{Index, Key, Moment, Timeline};
 /// The beginning of a slice with its label, or an end.
 type Mark = (Moment, Option<Index>);
 
+/// The process, category, id and label that the marks of an asynchronous slice share.
+type AsyncKey = (Key, String, String, Index);
+
 pub(super) struct Events {
     timeline: Timeline,
     /// For each category, the label of each name.
@@ -21,8 +24,8 @@ pub(super) struct Events {
     keys: HashMap<String, Key>,
     /// By thread.
     marks: BTreeMap<Index, Vec<Mark>>,
-    /// By process, category, id and label, with the thread of the first.
-    async_marks: BTreeMap<(Key, String, String, Index), (Index, Vec<Mark>)>,
+    /// With the thread of the first.
+    async_marks: BTreeMap<AsyncKey, (Index, Vec<Mark>)>,
     /// torch.profiler's slices for its own span of time.
     windows: Vec<(Index, Moment, Moment)>,
     latest: Moment,

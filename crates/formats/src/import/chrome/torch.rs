@@ -4,7 +4,7 @@ use emberline_capture::{FrameKind, Launch, Location, Operation, SpanKind};
 use serde_json::Value;
 
 use super::fields::{Event, bare, text};
-use crate::import::timeline::{Gpu, Index, Key, Label, Moment, Timeline, Work};
+use crate::import::timeline::{Architecture, Gpu, Index, Key, Label, Moment, Timeline, Work};
 
 /// In the order in which slices with the same start and end enclose each other.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -194,9 +194,10 @@ fn gpu(properties: &Value) -> Option<(u32, Gpu)> {
     // ROCm fills in a compute capability too, which names no one architecture.
     let is_nvidia =
         properties["warpSize"] == 32 && !name.contains("AMD") && !name.contains("Radeon");
-    let capability = properties["computeMajor"].as_u64().zip(properties["computeMinor"].as_u64());
-    let architecture =
-        capability.filter(|_| is_nvidia).map(|(major, minor)| format!("sm_{major}{minor}"));
-    let gpu = Gpu { name: name.into(), architecture: architecture.unwrap_or_default() };
-    Some((properties["id"].as_u64()? as u32, gpu))
+    let number = |key: &str| properties[key].as_u64()?.try_into().ok();
+    let architecture = Architecture::nvidia(number("computeMajor"), number("computeMinor"));
+    Some((
+        number("id")?,
+        Gpu { name: name.into(), architecture: architecture.filter(|_| is_nvidia) },
+    ))
 }

@@ -1,17 +1,43 @@
 //! GPU work in a trace, joined to the call that launched it.
 
 use emberline_capture::*;
+use emberline_counters::occupancy::{amd, nvidia};
 use foldhash::HashMap;
 
 use super::nesting::Histories;
 use super::{Call, Index, Key, Moment, Timeline};
 
 /// What a trace says of a GPU.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Gpu {
     pub name: String,
-    /// Such as `sm_90` or `gfx90a`, or nothing.
-    pub architecture: String,
+    pub architecture: Option<Architecture>,
+}
+
+/// What decides a GPU's occupancy.
+#[derive(Clone, Copy)]
+pub enum Architecture {
+    Nvidia(nvidia::Multiprocessor),
+    Amd(amd::Target),
+}
+
+impl Architecture {
+    /// That of a known compute capability.
+    pub fn nvidia(major: Option<u32>, minor: Option<u32>) -> Option<Self> {
+        nvidia::Multiprocessor::of(major?, minor?).map(Self::Nvidia)
+    }
+
+    /// That of a name like `gfx90a`.
+    pub fn amd(name: &str) -> Option<Self> {
+        amd::Target::named(name).map(Self::Amd)
+    }
+
+    fn occupancy(self, launch: &Launch) -> Option<Occupancy> {
+        match self {
+            Self::Nvidia(multiprocessor) => multiprocessor.occupancy(launch),
+            Self::Amd(target) => target.occupancy(launch),
+        }
+    }
 }
 
 /// A kernel, a copy, or a range that is only drawn over others.
@@ -147,7 +173,7 @@ impl Timeline {
         stack: StackId,
     ) -> SiteId {
         if let Some((launch, gpu)) = operation.launch.as_mut().zip(self.gpus.get(&device)) {
-            launch.occupancy = occupancy(&gpu.architecture, launch);
+            launch.occupancy = gpu.architecture.and_then(|known| known.occupancy(launch));
         }
         let (thread, writer) = (self.thread_id(thread), self.writer());
         let location = Location { function: operation.name, ..Location::default() };
@@ -170,8 +196,4 @@ impl Timeline {
             });
         (device, track)
     }
-}
-
-fn occupancy(_architecture: &str, _launch: &Launch) -> Option<Occupancy> {
-    None
 }

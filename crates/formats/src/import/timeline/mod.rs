@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use emberline_capture::*;
 use foldhash::HashMap;
-pub use gpu::{Gpu, Work};
+pub use gpu::{Architecture, Gpu, Work};
 
 use super::{Cause, Import};
 
