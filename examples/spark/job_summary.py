@@ -33,7 +33,9 @@ def read(spark: SparkSession, folder: str, table: str, columns: str) -> DataFram
     except AnalysisException as error:
         if table == "processes" or "PATH_NOT_FOUND" not in str(error):
             raise
-        return spark.range(0).select(sql.from_json(sql.lit("{}"), schema).alias("row")).select("row.*")
+        return (
+            spark.range(0).select(sql.from_json(sql.lit("{}"), schema).alias("row")).select("row.*")
+        )
 
 
 def top_kernels(spans: DataFrame, count: int) -> DataFrame:
@@ -97,18 +99,24 @@ def summarise(spark: SparkSession, folder: str, count: int) -> dict[str, Record]
     for run, group in groupby(rows, key=lambda rank: rank.pop("run")):
         ranks = list(group)
         judge(ranks)
-        runs[run].update(ranks=ranks, stragglers=[rank["rank"] for rank in ranks if rank["straggler"]])
+        runs[run].update(
+            ranks=ranks, stragglers=[rank["rank"] for rank in ranks if rank["straggler"]]
+        )
     return runs
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Top kernels and stragglers of Emberline's Parquet")
+    parser = argparse.ArgumentParser(
+        description="Top kernels and stragglers of Emberline's Parquet"
+    )
     parser.add_argument("folder", help="what `emberline export --format parquet` wrote")
     parser.add_argument("--top", type=int, default=10, help="how many kernels to list for each run")
     arguments = parser.parse_args()
     builder = SparkSession.builder.appName("emberline-job-summary")
     # Otherwise a run called 007 would be read as the number 7.
-    spark = builder.config("spark.sql.sources.partitionColumnTypeInference.enabled", False).getOrCreate()
+    spark = builder.config(
+        "spark.sql.sources.partitionColumnTypeInference.enabled", False
+    ).getOrCreate()
     print(json.dumps(summarise(spark, arguments.folder, arguments.top), indent=2))
     spark.stop()
 

@@ -133,7 +133,7 @@ fn sql_and_duckdb_give_the_reports_totals() {
 for table in os.listdir('out'):
     duckdb.sql(f\"CREATE VIEW {table} AS FROM read_parquet('out/{table}/*/*/*.parquet', hive_partitioning = true)\")
 for sql in sys.argv[1:]:
-    print(duckdb.sql(sql).fetchone()[0])";
+    print(duckdb.sql(sql).fetchall()[0][0])";
     let mut duckdb = lab.command(&[&python, "-c", script, "SELECT min(run) FROM kernels"]);
     let answers = succeed(duckdb.args(TOTALS.map(|(_, sql)| sql)));
     assert_eq!(answers, format!("a/b 1\n{}\n", expected.join("\n")));

@@ -9,9 +9,13 @@ use crate::support::*;
 /// Records `two_halves` with perf, if that is allowed here.
 fn perf_record(lab: &Lab, options: &str) -> Option<Capture> {
     let binary = lab.build("two_halves.c", &["-fno-omit-frame-pointer"]);
-    let script =
-        format!("{} record -N --no-bpf-event {options} -- {binary} 60 0", program("perf")?);
-    let script = if options.contains("-o -") { format!("{script} >perf.data") } else { script };
+    // Into a pipe, perf writes another layout.
+    let pipe = if options.contains("-o -") { "| cat >perf.data" } else { "" };
+    let script = format!(
+        "{} record -N --no-bpf-event -o perf.data {options} -- {binary} 60 0 {pipe}",
+        program("perf")?
+    );
+
     let may_record = lab
         .command(&["perf", "record", "-N", "-e", "cpu-clock:u", "-o", "trial", "true"])
         .output()

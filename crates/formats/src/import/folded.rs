@@ -13,7 +13,7 @@ const MOST_LINE_BYTES: u64 = 16 << 20;
 const MOST_STRAY_LINES: u64 = 1000;
 
 const UNKNOWN: &str = "it is none of the formats that Emberline reads: a capture, perf.data, a Chrome \
-                       trace, Nsight Systems SQLite, rocprofv3 CSV, pprof, or folded stacks \
+                       trace (plain JSON), Nsight Systems SQLite, rocprofv3 CSV, pprof, or folded stacks \
                        (`a;b;c 12` on each line)";
 
 pub fn read(input: impl Read, path: &Path) -> Result<Import, Cause> {
@@ -85,10 +85,7 @@ pub fn read(input: impl Read, path: &Path) -> Result<Import, Cause> {
 
 fn split(line: &str) -> Option<(&str, u64)> {
     let (stack, count) = line.rsplit_once([' ', '\t'])?;
-    // Some tools print every weight as a real number.
-    let whole = count.split_once('.').filter(|(_, part)| part.bytes().all(|digit| digit == b'0'));
-    let count: i64 = whole.map_or(count, |(whole, _)| whole).parse().ok()?;
-    Some((stack.trim_end(), count.try_into().ok()?))
+    Some((stack.trim_end(), super::number::<i64>(count)?.try_into().ok()?))
 }
 
 fn frame(text: &str, writer: &mut Writer) -> FrameId {

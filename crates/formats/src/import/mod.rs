@@ -94,6 +94,15 @@ impl Import {
     }
 }
 
+/// The number in `text`. A whole one may have a fraction of zeros, as some tools print all numbers.
+#[inline]
+fn number<T: std::str::FromStr>(text: &str) -> Option<T> {
+    text.parse().ok().or_else(|| {
+        let (whole, part) = text.split_once('.')?;
+        part.bytes().all(|digit| digit == b'0').then(|| whole.parse().ok())?
+    })
+}
+
 /// What a frame stands for, and its bare name, by the marks that folded stacks and pprof keep.
 fn frame_kind<'a>(name: &'a str, file: &str) -> (FrameKind, &'a str) {
     match name.strip_prefix("[gpu] ") {

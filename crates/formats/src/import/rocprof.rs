@@ -64,9 +64,10 @@ impl Row {
     }
 
     fn number<T: std::str::FromStr>(&self, column: &str) -> Result<Option<T>, String> {
-        let number =
-            self.text(column).map(|text| text.strip_prefix("Agent ").unwrap_or(text).parse());
-        number.transpose().map_err(|_| self.wrong(column))
+        let number = self
+            .text(column)
+            .map(|text| super::number(text.trim_start_matches("Agent").trim_start()));
+        number.map(|number| number.ok_or_else(|| self.wrong(column))).transpose()
     }
 
     fn needed<T: std::str::FromStr>(&self, column: &str) -> Result<T, String> {
@@ -112,8 +113,7 @@ pub fn read(input: impl Read, layout: Layout, path: &Path) -> Result<Import, Cau
     builder.delimiter(layout.delimiter).flexible(true);
     let mut reader = builder.from_reader(input.take(MOST_ROW_BYTES));
     let headings = reader.headers().map_err(|error| Cause::invalid(error.to_string()))?.clone();
-    let needed =
-        headings.iter().collect::<Vec<_>>().iter().rposition(|text| !text.trim().is_empty());
+    let last_needed = (0..headings.len()).rfind(|&index| !headings[index].trim().is_empty());
     let mut timeline = Timeline::new(Import::new(path, Run::default()));
     timeline.gpus.extend(agents(path).into_iter().flatten());
     let (mut row, mut rows) =
@@ -139,7 +139,7 @@ pub fn read(input: impl Read, layout: Layout, path: &Path) -> Result<Import, Cau
             {
                 Ok(())
             }
-            Ok(true) if Some(row.cells.len()) <= needed => Err("the row is cut short".into()),
+            Ok(true) if Some(row.cells.len()) <= last_needed => Err("the row is cut short".into()),
             Ok(true)
                 if row.cells.iter().skip(headings.len()).any(|cell| !cell.trim().is_empty()) =>
             {
@@ -194,6 +194,9 @@ impl Rows {
             .text("counter_name")
             .map(|name| row.needed("counter_value").map(|value| (name, value)));
         let counter: Option<(&str, f64)> = counter.transpose()?;
+        // A derived counter divides by zero for some kernels, and then has no value.
+        let counter =
+            counter.map(|(name, value)| Some((name, value)).filter(|_| value.is_finite()));
         let mut add = || {
             let name =
                 timeline.writer().name(&emberline_symbols::demangle(name.trim_end_matches(".kd")));
@@ -209,10 +212,13 @@ impl Rows {
             timeline.work(Operation { kind, name, launch: launch.clone() }, work)
         };
         match (dispatch, counter) {
-            (Some(dispatch), Some((name, value))) => {
+            (Some(dispatch), Some(reading)) => {
                 let position =
                     *self.dispatches.entry((process, device, dispatch)).or_insert_with(add);
-                timeline.count(position, name, is_additive(name), value);
+                match reading {
+                    Some((name, value)) => timeline.count(position, name, is_additive(name), value),
+                    None => timeline.writer().loss("invalid-counter-values", 1),
+                }
             }
             _ => drop(add()),
         }

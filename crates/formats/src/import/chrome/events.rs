@@ -121,8 +121,7 @@ impl Events {
 
     #[inline]
     fn key(&mut self, text: &str) -> Key {
-        text.parse::<u32>()
-            .ok()
+        crate::import::number::<u32>(text)
             .or(text.is_empty().then_some(0))
             .map(Key::from)
             .or_else(|| self.keys.get(text).copied())
@@ -149,7 +148,7 @@ impl Events {
         event.each_argument(|key, value| name = name.or((key == b"name").then_some(value)));
         let Some(name) = name.map(text) else { return };
         let (process, thread) = (self.key(event.pid), self.key(event.tid));
-        match &*text(event.name) {
+        match text(event.name).trim() {
             "process_name" => self.timeline.process_names.insert(process, name.into()),
             "thread_name" => self.timeline.thread_names.insert((process, thread), name.into()),
             _ => None,

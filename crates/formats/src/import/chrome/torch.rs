@@ -83,13 +83,13 @@ fn python_label(timeline: &mut Timeline, name: &str, layer: u8) -> Label {
 
 #[inline]
 fn number<T: std::str::FromStr>(value: &str) -> Option<T> {
-    bare(value).parse().ok()
+    crate::import::number(bare(value))
 }
 
 #[inline]
 fn shape(value: &str) -> Option<[u32; 3]> {
     let mut sizes = value.strip_prefix('[')?.strip_suffix(']')?.split(',');
-    let mut next = || sizes.next()?.trim_ascii().parse().ok();
+    let mut next = || number(sizes.next()?.trim_ascii());
     Some([next()?, next()?, next()?])
 }
 
@@ -133,7 +133,7 @@ pub(super) fn add_work(
     });
     // Old releases have `stream 7` for a thread, and a wait for the whole device has stream -1.
     let [device, stream] = [device, stream]
-        .map(|id| id.trim_start_matches("stream ").parse::<i64>().unwrap_or(0) as u32);
+        .map(|id| number::<i64>(id.trim_start_matches("stream ")).unwrap_or(0) as u32);
     let (kind, launch) = match category {
         Category::Kernel => (SpanKind::Kernel, Some(launch)),
         Category::Copy => (SpanKind::Copy, None),
@@ -173,9 +173,7 @@ impl About {
         match key {
             "host_name" => self.host = text(value).into(),
             "baseTimeNanoseconds" => self.origin = number(value).unwrap_or(0),
-            "distributedInfo" => {
-                self.rank = parsed()["rank"].as_u64().and_then(|rank| rank.try_into().ok())
-            }
+            "distributedInfo" => self.rank = number(&parsed()["rank"].to_string()),
             "deviceProperties" => {
                 self.gpus = parsed().as_array().into_iter().flatten().filter_map(gpu).collect()
             }
@@ -192,9 +190,10 @@ impl About {
 fn gpu(properties: &Value) -> Option<(u32, Gpu)> {
     let name = properties["name"].as_str()?;
     // ROCm fills in a compute capability too, which names no one architecture.
-    let is_nvidia =
-        properties["warpSize"] == 32 && !name.contains("AMD") && !name.contains("Radeon");
-    let number = |key: &str| properties[key].as_u64()?.try_into().ok();
+    let is_nvidia = number(&properties["warpSize"].to_string()) == Some(32)
+        && !name.contains("AMD")
+        && !name.contains("Radeon");
+    let number = |key: &str| number(&properties[key].to_string());
     let architecture = Architecture::nvidia(number("computeMajor"), number("computeMinor"));
     Some((
         number("id")?,
