@@ -48,7 +48,7 @@ impl<'a> Cell<'a> {
         value.map_or(Self::Empty, cell)
     }
 
-    fn for_person(&self) -> String {
+    pub fn for_person(&self) -> String {
         match *self {
             Self::Empty => String::new(),
             Self::Text(ref text) => printable(text).into(),

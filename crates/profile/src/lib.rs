@@ -19,6 +19,7 @@ mod place;
 mod selection;
 mod spans;
 pub mod summary;
+pub mod timeline;
 mod tree;
 pub mod units;
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
+use std::ops::Range;
 
 use emberline_capture::{Block, Id, SiteId, Span, Time, Track, TrackId};
 use rayon::prelude::*;
@@ -122,30 +122,73 @@ impl<'a> Selection<'a> {
         &self,
         wanted: impl Fn(&Track) -> bool,
     ) -> impl Iterator<Item = (TrackId, Span)> {
-        let mut waiting = self.span_blocks(wanted);
-        waiting.sort_by_key(|block| Reverse(block.first));
-        let mut open: Vec<(TrackId, std::vec::IntoIter<Span>)> = Vec::new();
-        let mut heads = BinaryHeap::<Reverse<(Time, Reverse<Time>, usize)>>::new();
-        let key = |spans: &[Span], index| {
-            spans.first().map(|span| Reverse((span.start, Reverse(span.end), index)))
-        };
+        let (mut merge, mut run) = (Merge::new(self.span_blocks(wanted)), (0, 0..0));
         let merged = std::iter::from_fn(move || {
-            while let Some(block) =
-                waiting.pop_if(|block| heads.peek().is_none_or(|head| block.first <= head.0.0))
-            {
-                let spans = block.decode();
-                heads.extend(key(&spans, open.len()));
-                open.push((block.track, spans.into_iter()));
+            if run.1.is_empty() {
+                run = merge.advance()?;
             }
-            let mut head = heads.peek_mut()?;
-            let (track, spans) = &mut open[head.0.2];
-            let span = spans.next()?;
-            match key(spans.as_slice(), head.0.2) {
-                Some(next) => *head = next,
-                None => (_, *spans) = (PeekMut::pop(head), Default::default()),
-            }
-            Some((*track, span))
+            let block = &merge.open[run.0];
+            Some((block.track, block.spans[run.1.next()?]))
         });
         merged.filter(|(_, span)| self.has_span(span))
+    }
+}
+
+/// Merges sorted blocks a run at a time, since those of one track hardly overlap.
+pub(crate) struct Merge<'a> {
+    waiting: Vec<&'a Block<Span>>,
+    open: Vec<OpenBlock>,
+    heads: BinaryHeap<Reverse<(Time, Reverse<Time>, usize)>>,
+    /// The block that gave its last run, and the memory of those before it.
+    spent: Option<usize>,
+    spare: Vec<Span>,
+}
+
+struct OpenBlock {
+    track: TrackId,
+    spans: Vec<Span>,
+    next: usize,
+}
+
+impl<'a> Merge<'a> {
+    pub fn new(mut waiting: Vec<&'a Block<Span>>) -> Self {
+        waiting.sort_by_key(|block| Reverse(block.first));
+        let (open, heads, spent, spare) = Default::default();
+        Self { waiting, open, heads, spent, spare }
+    }
+
+    /// The next spans in order, all of one block.
+    pub fn next_run(&mut self) -> Option<&[Span]> {
+        let (index, rows) = self.advance()?;
+        Some(&self.open[index].spans[rows])
+    }
+
+    #[inline]
+    fn advance(&mut self) -> Option<(usize, Range<usize>)> {
+        let key = |span: &Span, index| (span.start, Reverse(span.end), index);
+        if let Some(index) = self.spent.take() {
+            self.spare = std::mem::take(&mut self.open[index].spans);
+        }
+        while let Some(block) = self
+            .waiting
+            .pop_if(|block| self.heads.peek().is_none_or(|head| block.first <= head.0.0))
+        {
+            let mut spans = std::mem::take(&mut self.spare);
+            block.decode_into(&mut spans);
+            self.heads.extend(spans.first().map(|span| Reverse(key(span, self.open.len()))));
+            self.open.push(OpenBlock { track: block.track, spans, next: 0 });
+        }
+        let index = self.heads.pop()?.0.2;
+        let unopened = self.waiting.last().map_or(Time::MAX, |block| block.first);
+        let limit = self.heads.peek().map_or(unopened, |head| head.0.0.min(unopened));
+        let block = &mut self.open[index];
+        let first = block.next;
+        block.next +=
+            1 + block.spans[first + 1..].iter().take_while(|span| span.start < limit).count();
+        match block.spans.get(block.next) {
+            Some(span) => self.heads.push(Reverse(key(span, index))),
+            None => self.spent = Some(index),
+        }
+        Some((index, first..block.next))
     }
 }

@@ -9,6 +9,7 @@ mod kernels;
 mod pause;
 mod record;
 mod report;
+mod view;
 
 use std::process::ExitCode;
 
@@ -27,6 +28,8 @@ pub enum Command {
     Kernels(kernels::Kernels),
     /// Show frame times, or the ranges of one frame
     Frames(frames::Frames),
+    /// Explore a profile in the browser
+    View(view::View),
     /// Write a profile in another tool's format
     Export(export::Export),
     /// Pause a recording that is running
@@ -49,6 +52,7 @@ impl Command {
             Self::Flame(flame) => flame.run(),
             Self::Kernels(kernels) => kernels.run(),
             Self::Frames(frames) => frames.run(),
+            Self::View(view) => view.run(),
             Self::Export(export) => export.run(),
             Self::Pause(recorders) => recorders.signal(emberline_record::PAUSE_SIGNAL),
             Self::Resume(recorders) => recorders.signal(emberline_record::RESUME_SIGNAL),

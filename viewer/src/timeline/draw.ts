@@ -1,0 +1,184 @@
+// Paints the ruler and the tracks.
+
+import type { Details, Times, Track } from "../answers";
+import { type Pen, writeFitted } from "../parts/canvas";
+import { matches } from "../parts/panels";
+import { outline } from "../parts/steps";
+import { colourOf, DIMMED, type Inks, ON_FILL } from "../theme";
+import { clamp, duration, moment, ticks } from "../units";
+import { type Band, bandsBetween, type Contents, type Item, ROW, rowTop } from "./layout";
+
+export const RULER = 34;
+
+export interface Scene {
+  width: number;
+  height: number;
+  top: number;
+  /** The time on screen, and all that there is. */
+  times: Times;
+  extent: Times;
+  bands: Band[];
+  contents: Map<number, Contents>;
+  /** The width of the buckets of `contents`. */
+  bucket: number;
+  range?: Times;
+  mark?: Times;
+  search?: string;
+  chosen?: { track: number; row: number; details: Details };
+}
+
+/** Kept near the canvas, since a canvas draws far coordinates wrongly. */
+const xOf = ({ times, width }: Scene, time: number) =>
+  clamp((width * (time - times.from)) / (times.to - times.from), -4000, width + 4000);
+
+const gridOf = ({ times, width }: Scene) => ticks(times.from, times.to, width / 130);
+
+function shade(pen: Pen, inks: Inks, scene: Scene, top: number, height: number) {
+  const edges = (times: Times) => [xOf(scene, times.from), xOf(scene, times.to)] as const;
+  if (scene.range) {
+    const [left, right] = edges(scene.range);
+    pen.fillStyle = inks.selection;
+    pen.fillRect(left, top, right - left, height);
+  }
+  pen.fillStyle = inks.accent;
+  for (const x of [scene.range, scene.mark].flatMap((times) => (times ? edges(times) : []))) {
+    pen.fillRect(Math.round(x), top, 1, height);
+  }
+}
+
+export function drawRuler(pen: Pen, inks: Inks, scene: Scene) {
+  const { width, times, extent } = scene;
+  const overall = (time: number) => xOf({ ...scene, times: extent }, time);
+  pen.fillStyle = inks.line;
+  pen.fillRect(0, 2, width, 4);
+  pen.fillStyle = inks.accent;
+  pen.fillRect(overall(times.from), 2, Math.max(3, overall(times.to) - overall(times.from)), 4);
+  const { step, values } = gridOf(scene);
+  pen.fillStyle = inks.muted;
+  for (const time of values) {
+    const x = Math.round(xOf(scene, time));
+    pen.fillRect(x, 14, 1, RULER);
+    pen.fillText(moment(time, step), x + 5, 22);
+  }
+  shade(pen, inks, scene, 10, RULER);
+  const measured = scene.range ?? scene.mark;
+  if (measured && measured.to > times.from && measured.from < times.to) {
+    const text = duration(measured.to - measured.from);
+    const size = pen.measureText(text).width + 12;
+    const middle =
+      (Math.max(xOf(scene, measured.from), 0) + Math.min(xOf(scene, measured.to), width)) / 2;
+    pen.fillRect(middle - size / 2, 13, size, 17);
+    pen.fillStyle = inks.panel;
+    pen.fillText(text, middle - size / 2 + 6, 22);
+  }
+}
+
+function drawItems(
+  pen: Pen,
+  scene: Scene,
+  items: Item[],
+  y: number,
+  isSampled: boolean,
+  fillOf: (name: string) => string,
+) {
+  const labels: [name: string, left: number, right: number][] = [];
+  let [name, alpha] = [undefined as string | undefined, 1];
+  for (const item of items) {
+    if (item.to < scene.times.from || item.from > scene.times.to) continue;
+    const left = Math.max(Math.round(xOf(scene, item.from)), -1);
+    const right = Math.max(Math.min(Math.round(xOf(scene, item.to)), scene.width + 1), left + 1);
+    // What is mostly idle is paler, so that a pixel never passes for busier than it was.
+    const density = item.busy / Math.max(item.to - item.from, item.count > 1 ? scene.bucket : 1);
+    const wanted = item.count === 1 || density > 0.66 ? 1 : density > 0.33 ? 0.72 : 0.45;
+    if (wanted !== alpha) pen.globalAlpha = alpha = wanted;
+    if (item.name !== name) pen.fillStyle = fillOf(item.name);
+    name = item.name;
+    const gap = right - left > (isSampled ? 24 : 4) ? 1 : 0;
+    pen.fillRect(left, y, right - left - gap, ROW - 1);
+    const last = labels.at(-1);
+    if (isSampled && last?.[0] === name && left <= last[2] + 1) last[2] = right;
+    else if (isSampled || (item.count === 1 && right - left > 24)) labels.push([name, left, right]);
+  }
+  pen.globalAlpha = 1;
+  pen.fillStyle = ON_FILL;
+  for (const [text, left, right] of labels) {
+    if (right - left > 24) writeFitted(pen, text, left + 5, y + ROW / 2, right - left - 8);
+  }
+}
+
+function drawCurve(
+  pen: Pen,
+  inks: Inks,
+  scene: Scene,
+  band: Band,
+  track: Track & { kind: "curve" },
+) {
+  const steps = scene.contents.get(band.id)?.steps ?? [];
+  const [from, to] = [scene.times.from, Math.min(scene.times.to, track.end)];
+  if (steps.length === 0 || to < from) return;
+  const high = (track.unit === "percent" ? Math.max(100, track.high) : track.high) || 1;
+  const floor = band.top + band.height - 1.5 - scene.top;
+  const y = (value: number) => floor - ((band.height - 6) * value) / high;
+  const path = new Path2D(outline(steps, from, to, { x: (time) => xOf(scene, time), y }));
+  pen.fillStyle = pen.strokeStyle = inks.curve;
+  pen.globalAlpha = 0.3;
+  pen.fill(path);
+  pen.globalAlpha = 1;
+  pen.lineWidth = 1;
+  pen.stroke(path);
+}
+
+function drawChosen(pen: Pen, inks: Inks, scene: Scene) {
+  const bandOf = (id?: number) => scene.bands.find((band) => band.id === id);
+  const band = bandOf(scene.chosen?.track);
+  if (!scene.chosen || !band) return;
+  const { from, to, launch } = scene.chosen.details;
+  const [x, y] = [xOf(scene, from), rowTop(band, scene.chosen.row) - scene.top];
+  pen.strokeStyle = pen.fillStyle = inks.text;
+  pen.lineWidth = 2;
+  pen.strokeRect(x, y, Math.max(xOf(scene, to) - x, 1), ROW - 1);
+  const origin = bandOf(launch?.track);
+  if (!launch || !origin) return;
+  const [startX, startY] = [xOf(scene, launch.at), rowTop(origin, 0) + ROW / 2 - scene.top];
+  const [endY, bend] = [y + ROW / 2, Math.max(30, (x - startX) / 2)];
+  pen.lineWidth = 1.5;
+  pen.stroke(
+    new Path2D(`M${startX} ${startY}C${startX} ${endY} ${x - bend} ${endY} ${x - 6} ${endY}`),
+  );
+  pen.fill(new Path2D(`M${x - 1} ${endY}l-8 -4.5v9z`));
+  pen.beginPath();
+  pen.arc(startX, startY, 3.5, 0, 2 * Math.PI);
+  pen.fill();
+}
+
+export function drawTracks(pen: Pen, inks: Inks, scene: Scene) {
+  const { width, height, top } = scene;
+  const fills = new Map<string, string>();
+  const fillOf = (name: string) => {
+    if (!fills.has(name)) fills.set(name, isFound(name, scene.search) ? colourOf(name) : DIMMED);
+    return fills.get(name) as string;
+  };
+  pen.fillStyle = inks.page;
+  for (const time of gridOf(scene).values) pen.fillRect(Math.round(xOf(scene, time)), 0, 1, height);
+  for (const band of bandsBetween(scene.bands, top, top + height)) {
+    pen.fillStyle = inks.page;
+    if (!band.track) pen.fillRect(0, band.top - top, width, band.height);
+    pen.fillStyle = inks.line;
+    pen.fillRect(0, band.top + band.height - 1 - top, width, 1);
+    if (band.track?.kind === "curve") drawCurve(pen, inks, scene, band, band.track);
+    scene.contents.get(band.id)?.rows.forEach((items, row) => {
+      const y = rowTop(band, row) - top;
+      if (y > -ROW && y < height)
+        drawItems(pen, scene, items, y, band.track?.kind === "samples", fillOf);
+    });
+  }
+  shade(pen, inks, scene, 0, height);
+  drawChosen(pen, inks, scene);
+}
+
+/** A long name comes shortened, with `…` for each part left out. Its whole name must still find it. */
+function isFound(name: string, search = ""): boolean {
+  const parts = name.split("…");
+  const whole = search.replaceAll("(anonymous namespace)::", "");
+  return matches(name, search) || (parts.length > 1 && parts.every((part) => whole.includes(part)));
+}
