@@ -49,8 +49,20 @@ export function ticks(from: number, to: number, most: number, unit?: Unit) {
   return { step, values: Array.from({ length }, (_, index) => (first + index) * step) };
 }
 
+/** Without its outermost namespace, which is the first thing to go where room is short. */
+export const unscoped = (name: string) =>
+  name.replace(/^(\[gpu\] )?(?:void )?(?:\w+|\(anonymous namespace\))::/, "$1");
+
+/** With only its innermost namespace, if it is long. */
+export function brief(name: string): string {
+  const rest = unscoped(name);
+  return name.length > 28 && unscoped(rest) !== rest ? brief(rest) : name;
+}
+
+export const baseName = (path: string) => path.slice(path.lastIndexOf("/") + 1);
+
 export const sourceOf = ({ file, line }: Place) =>
-  file && `${file.slice(file.lastIndexOf("/") + 1)}${line ? `:${line}` : ""}`;
+  file && `${baseName(file)}${line ? `:${line}` : ""}`;
 
 export const clamp = (value: number, low: number, high: number) =>
   Math.max(low, Math.min(high, value));

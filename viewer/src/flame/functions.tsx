@@ -6,12 +6,12 @@ import { type Question, useAnswer } from "../ask";
 import { Card, Loaded, matches } from "../parts/panels";
 import { type Column, Table } from "../parts/table";
 import { go, type State } from "../state";
-import { change, count, percent, quantity } from "../units";
+import { brief, change, count, percent, quantity } from "../units";
 
 const choose = ({ name, kind }: Label) => kind && go({ function: name });
 
 function nameColumn<R extends Label>(heading: string): Column<R> {
-  return { heading, isName: true, value: ({ name }) => name, show: ({ short }) => short };
+  return { heading, isName: true, value: ({ name }) => name, show: ({ short }) => brief(short) };
 }
 
 function amountColumn<R>(heading: string, metric: Metric, value: (row: R) => number): Column<R> {
@@ -88,7 +88,7 @@ interface Props {
 export function Functions({ question, metric, state, isDifferential }: Props) {
   const list = useAnswer("functions", { ...question, search: state.search || undefined });
   const rows = list.answer?.rows.filter(({ name }) => matches(name, state.search)) ?? [];
-  const name = state.function || rows[0]?.name;
+  const name = state.function || rows.find(({ kind }) => kind !== "Marker")?.name;
   const details = useAnswer("function", name ? { ...question, function: name } : null);
   const all = list.answer?.count ?? 0;
   const note = rows.length < all ? `${count(rows.length)} of ${count(all)}` : count(all);
@@ -111,11 +111,11 @@ export function Functions({ question, metric, state, isDifferential }: Props) {
           )}
         </Loaded>
       </Card>
-      <Card title="Calls" note={<span title={name}>{name}</span>}>
+      <Card title="Calls" note={<span title={name}>{name && brief(name)}</span>}>
         {name && (
           <Loaded reply={current(details)}>
             {({ callers, callees }) => (
-              <div class="scrolling calls">
+              <div class="calls">
                 <Neighbours heading="callers" rows={callers} metric={metric} />
                 <Neighbours heading="callees" rows={callees} metric={metric} />
               </div>

@@ -7,7 +7,7 @@ import { reveal, useBox, useKeys } from "../parts/input";
 import { Facts, matches, type Point, Tooltip } from "../parts/panels";
 import { go } from "../state";
 import { DIMMED, ON_FILL } from "../theme";
-import { change, percent, quantity } from "../units";
+import { baseName, change, percent, quantity } from "../units";
 import { fillOf, type Layout, type Node, rowsUnder } from "./layout";
 
 const ROW = 19;
@@ -35,7 +35,7 @@ function Figures({ node, metrics, metric }: Pick<Props, "metrics" | "metric"> & 
   };
   return (
     <>
-      <b>{label.name.slice(0, 400)}</b>
+      <b>{label.name.replace(label.where, baseName(label.where)).slice(0, 400)}</b>
       <small>{[label.where, label.inlined && "inlined"].filter(Boolean).join(", ")}</small>
       {versus && (
         <Facts

@@ -2,6 +2,7 @@
 
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { type Inks, inks } from "../theme";
+import { unscoped } from "../units";
 
 export type Pen = CanvasRenderingContext2D;
 
@@ -46,6 +47,7 @@ export function writeFitted(pen: Pen, text: string, x: number, y: number, room: 
     if (used + ELLIPSIS <= room) fitting = at;
     if (used > room) break;
   }
-  if (used <= room) pen.fillText(text, x, y);
-  else if (fitting >= 2) pen.fillText(`${text.slice(0, fitting)}…`, x, y);
+  if (used <= room) pen.fillText(text, x, y + 0.5);
+  else if (unscoped(text) !== text) writeFitted(pen, unscoped(text), x, y, room);
+  else if (fitting >= 2) pen.fillText(`${text.slice(0, fitting)}…`, x, y + 0.5);
 }

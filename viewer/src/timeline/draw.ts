@@ -53,24 +53,31 @@ export function drawRuler(pen: Pen, inks: Inks, scene: Scene) {
   pen.fillRect(0, 2, width, 4);
   pen.fillStyle = inks.accent;
   pen.fillRect(overall(times.from), 2, Math.max(3, overall(times.to) - overall(times.from)), 4);
+  shade(pen, inks, scene, 10, RULER);
+  const [left, right] = drawLength(pen, inks, scene);
   const { step, values } = gridOf(scene);
   pen.fillStyle = inks.muted;
   for (const time of values) {
-    const x = Math.round(xOf(scene, time));
+    const [x, text] = [Math.round(xOf(scene, time)), moment(time, step)];
+    const end = x + 8 + pen.measureText(text).width;
+    if (x < right && end > left) continue;
     pen.fillRect(x, 14, 1, RULER);
-    pen.fillText(moment(time, step), x + 5, 22);
+    if (end < width) pen.fillText(text, x + 5, 22);
   }
-  shade(pen, inks, scene, 10, RULER);
-  const measured = scene.range ?? scene.mark;
-  if (measured && measured.to > times.from && measured.from < times.to) {
-    const text = duration(measured.to - measured.from);
-    const size = pen.measureText(text).width + 12;
-    const middle =
-      (Math.max(xOf(scene, measured.from), 0) + Math.min(xOf(scene, measured.to), width)) / 2;
-    pen.fillRect(middle - size / 2, 13, size, 17);
-    pen.fillStyle = inks.panel;
-    pen.fillText(text, middle - size / 2 + 6, 22);
-  }
+}
+
+/** Writes the length of the selected time, and gives the place that this takes. */
+function drawLength(pen: Pen, inks: Inks, scene: Scene): [left: number, right: number] {
+  const { from, to } = scene.range ?? scene.mark ?? { from: Infinity, to: 0 };
+  if (to <= scene.times.from || from >= scene.times.to) return [-1, -1];
+  const text = duration(to - from);
+  const half = pen.measureText(text).width / 2 + 6;
+  const middle = (Math.max(xOf(scene, from), 0) + Math.min(xOf(scene, to), scene.width)) / 2;
+  pen.fillStyle = inks.accent;
+  pen.fillRect(middle - half, 13, 2 * half, 17);
+  pen.fillStyle = inks.panel;
+  pen.fillText(text, middle - half + 6, 22);
+  return [middle - half, middle + half];
 }
 
 function drawItems(
@@ -114,7 +121,9 @@ function drawCurve(
   track: Track & { kind: "curve" },
 ) {
   const steps = scene.contents.get(band.id)?.steps ?? [];
-  const [from, to] = [scene.times.from, Math.min(scene.times.to, track.end)];
+  // The outline's sides stay out of sight, where they would look like a drop to zero.
+  const margin = (scene.times.to - scene.times.from) / 100;
+  const [from, to] = [scene.times.from - margin, Math.min(scene.times.to + margin, track.end)];
   if (steps.length === 0 || to < from) return;
   const high = (track.unit === "percent" ? Math.max(100, track.high) : track.high) || 1;
   const floor = band.top + band.height - 1.5 - scene.top;

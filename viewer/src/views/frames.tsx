@@ -15,6 +15,14 @@ const gpuText = ({ gpu }: Frame) => (gpu === null ? "none" : duration(gpu));
 const open = isStandalone ? undefined : (frame?: Frame) => frame && go(inTimeline(frame));
 
 function FrameChart({ bars }: Frames) {
+  // One frame that compiles shaders would flatten all the others, so the tallest are cut and marked.
+  const heights = bars.map(({ interval, gpu }) => Math.max(interval, gpu ?? 0));
+  const usual = heights.toSorted((a, b) => a - b)[Math.floor(0.9 * (bars.length - 1))] ?? 0;
+  const high = Math.min(Math.max(...heights), 4 * usual || Infinity);
+  const cuts = ({ x, y }: Scales) =>
+    heights
+      .map((height, index) => (height > high ? `M${x(index + 0.5)} ${y(high) - 9}l5 7h-10z` : ""))
+      .join("");
   const at = (x: number) => bars[clamp(Math.floor(x), 0, bars.length - 1)];
   const describe = (x: number) => {
     const frame = at(x);
@@ -41,7 +49,8 @@ function FrameChart({ bars }: Frames) {
   const path = ({ x, y }: Scales, left: number, right: number, of: (frame: Frame) => number) =>
     bars
       .map(
-        (frame, index) => `M${x(index + left)} ${y(0)}V${y(of(frame))}H${x(index + right)}V${y(0)}`,
+        (frame, index) =>
+          `M${x(index + left)} ${y(0)}V${y(Math.min(of(frame), high))}H${x(index + right)}V${y(0)}`,
       )
       .join("");
   return (
@@ -49,7 +58,7 @@ function FrameChart({ bars }: Frames) {
       label="Frame times"
       across={{ from: 0, to: bars.length }}
       tick={(index) => String(bars[index]?.number ?? "")}
-      high={Math.max(...bars.map(({ interval, gpu }) => Math.max(interval, gpu ?? 0)))}
+      high={high}
       unit="time"
       step={1}
       describe={describe}
@@ -58,6 +67,7 @@ function FrameChart({ bars }: Frames) {
     >
       {(scales) => (
         <>
+          <path fill="var(--text)" d={cuts(scales)} />
           <path fill="var(--line)" d={path(scales, 0.06, 0.94, ({ interval }) => interval)} />
           <path fill="var(--cpu)" d={path(scales, 0.06, 0.5, ({ cpu }) => cpu)} />
           <path fill="var(--gpu)" d={path(scales, 0.5, 0.94, ({ gpu }) => gpu ?? 0)} />
@@ -102,7 +112,7 @@ function FrameTimes(frames: Frames) {
   const note = (
     <>
       {frames.perBar > 1 && `Each bar is the costliest of ${count(frames.perBar)} frames. `}
-      {open && "Click to open a frame, drag to select some."} <Legend entries={legend} />
+      {open && "Click to open a frame, drag to select some."} <Legend entries={legend} /> ▲ taller
     </>
   );
   return (

@@ -120,10 +120,12 @@ function Chosen({ table, row }: { table: Sheet; row: Row }) {
 function Kernels({ table, all, state }: { table: Sheet; all: number; state: State }) {
   const rows = table.rows.filter((row) => matches(nameOf(row), state.search));
   const chosen = rows.find((row) => nameOf(row) === state.kernel) ?? rows[0];
+  const hasEstimates = rows.some((row) => cellOf(table, row, "estimated")?.[1]);
   const note = (
     <>
       {rows.length < all && `${count(rows.length)} of `}
-      {count(all)}; ~ marks an estimate <Search state={state} what="names" />
+      {count(all)}
+      {hasEstimates && "; ~ marks an estimate"} <Search state={state} what="names" />
     </>
   );
   return (

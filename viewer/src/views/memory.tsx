@@ -106,7 +106,8 @@ export function MemoryView({ state }: ViewProps) {
   const advice =
     "`emberline record --heap -- PROGRAM` tracks the heap. GPU memory is always tracked.";
 
-  const question = { ...rangeOf(state), pool: integer(state.pool), at: integer(state.at) };
+  const pool = /^\d{1,6}$/.test(state.pool ?? "") ? state.pool : undefined;
+  const question = { ...rangeOf(state), pool, at: integer(state.at) };
   const reply = useAnswer("memory", question);
   return (
     <Loaded reply={reply}>

@@ -4,3 +4,4 @@
 mod support;
 
 mod cpu;
+mod view;

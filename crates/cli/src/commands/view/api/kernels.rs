@@ -14,7 +14,7 @@ const COLUMNS: [Column; 11] = [
     ("name", "name"),
     ("kind", "kind"),
     ("share", "share"),
-    ("own", "self"),
+    ("self", "self"),
     ("total", "total"),
     ("count", "count"),
     ("mean", "mean"),
@@ -26,7 +26,8 @@ const COLUMNS: [Column; 11] = [
 
 pub fn answer(selection: &Selection, places: &Places) -> Value {
     let counters = Counters::new(selection);
-    let kernels = kernels(selection, &counters, |_| true);
+    let mut kernels = kernels(selection, &counters, |_| true);
+    kernels.sort_by_key(|kernel| u64::MAX - kernel.durations.own);
     let gpu_time = kernels.iter().map(|kernel| kernel.durations.own).fold(0, u64::saturating_add);
     let row = |kernel: &Kernel| {
         let (all, stack) = (&kernel.durations, selection.tables.sites[kernel.site].stack);

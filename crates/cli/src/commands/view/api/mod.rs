@@ -17,7 +17,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use cache::Cache;
-use emberline_capture::{FrameKind, PoolKind, StackId, Time, TrackKind, Unit};
+use emberline_capture::{Frame, FrameKind, PoolKind, StackId, Time, TrackKind, Unit};
 use emberline_profile::{Filter, Places, Profile, Selection, Summary, units};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -244,11 +244,18 @@ fn stack_frames(selection: &Selection, places: &Places, stack: StackId) -> Vec<V
     let frames = || tables.frames_of(stack).map(|frame| &tables.frames[frame]);
     let has_python = frames().any(|frame| frame.kind == FrameKind::Python);
     let shown = frames().filter(|frame| !has_python || frame.kind != FrameKind::Interpreter);
-    let locations = shown.flat_map(|frame| frame.locations.iter().rev());
-    let describe = |at: &emberline_capture::Location| {
-        let (function, file) = (selection.name(at.function), selection.name(at.file));
-        let is_own = (function, file, at.line) == (own.function, own.file, own.line);
-        json!({ "function": short(function), "file": file, "line": at.line, "own": is_own })
+    let describe = |frame: &Frame| -> Vec<Value> {
+        if frame.locations.is_empty() {
+            let module = frame.module.map_or("", |id| selection.name(tables.modules[id].path));
+            let function = format!("{:#x}", frame.address);
+            return vec![json!({ "function": function, "file": module, "line": 0, "own": false })];
+        }
+        let named = frame.locations.iter().rev().map(|at| {
+            let (function, file) = (selection.name(at.function), selection.name(at.file));
+            let is_own = (function, file, at.line) == (own.function, own.file, own.line);
+            json!({ "function": short(function), "file": file, "line": at.line, "own": is_own })
+        });
+        named.collect()
     };
-    locations.take(MOST_FRAMES).map(describe).collect()
+    shown.flat_map(describe).take(MOST_FRAMES).collect()
 }

@@ -9,11 +9,12 @@ use crate::sheet::{Cell, Column};
 fn cell(cell: &Cell) -> Value {
     let value = match cell {
         Cell::Empty => return Value::Null,
-        Cell::Text(text) | Cell::Name(text) => json!(whole_name(text)),
+        Cell::Name(name) => json!(whole_name(name)),
         Cell::Id(value) | Cell::Count(value) | Cell::Time(value) | Cell::Bytes(value) => {
             json!(value)
         }
         Cell::Share(value) | Cell::Quantity(value, ..) => json!(value),
+        _ => json!(whole_name(&cell.for_person())),
     };
     json!([value, whole_name(&cell.for_person())])
 }
