@@ -6,7 +6,13 @@ import { launchBrowser, pointIn, serve, settled } from "../tests/support.js";
 import { loadInPerfetto } from "./perfetto.js";
 
 const browser = await launchBrowser();
-const newPage = () => browser.newPage({ viewport: { width: 1920, height: 1080 } });
+
+async function newPage() {
+  const page = await browser.newPage({ viewport: { width: 1920, height: 1080 } });
+  // Playwright has the page keep a copy of every response, up to 200 MB, which no user's does.
+  await page._connection.toImpl(page).delegate._mainFrameSession._client.send("Network.disable");
+  return page;
+}
 
 /** From starting the command until its first view is drawn, in a browser that is already open. */
 async function firstView(page, capture) {
@@ -14,7 +20,7 @@ async function firstView(page, capture) {
   const server = await serve(capture);
   await page.goto(server.url);
   await page.waitForFunction(
-    () => document.querySelector(".scroller canvas") && !document.querySelector(".busy"),
+    () => document.querySelector(".scroller canvas") && !document.querySelector("main > .busy"),
     null,
     { timeout: 0 },
   );

@@ -87,28 +87,44 @@ pub(crate) fn decode<R: Row>(bytes: &[u8], count: usize, rows: &mut Vec<R>) -> O
         return None;
     }
     let first = first.as_chunks().0;
-    let mut before = R::join(|column| u64::from_le_bytes(first[column]), &R::default());
     rows.reserve(count);
-    rows.push(before);
+    rows.push(R::join(|column| u64::from_le_bytes(first[column]), &R::default()));
     let mut tile = [[0u64; TILE]; MOST_COLUMNS];
     for start in (0..rest).step_by(TILE) {
         let length = TILE.min(rest - start);
         let mut plane_start = start;
         for (values, &width) in tile.iter_mut().zip(widths) {
-            for plane in 0..width {
-                let pairs = values.iter_mut().zip(&planes[plane_start..plane_start + length]);
-                if plane == 0 {
-                    pairs.for_each(|(value, &byte)| *value = byte.into());
-                } else {
-                    pairs.for_each(|(value, &byte)| *value |= u64::from(byte) << (8 * plane));
-                }
-                plane_start += rest;
+            let plane = |number: usize| &planes[plane_start + number * rest..][..length];
+            match width {
+                0 => {}
+                1 => weave::<1>(std::array::from_fn(plane), values),
+                2 => weave::<2>(std::array::from_fn(plane), values),
+                3 => weave::<3>(std::array::from_fn(plane), values),
+                _ => weave::<4>(std::array::from_fn(plane), values),
             }
+            for number in 4..usize::from(width) {
+                let pairs = values.iter_mut().zip(plane(number));
+                pairs.for_each(|(value, &byte)| *value |= u64::from(byte) << (8 * number));
+            }
+            plane_start += usize::from(width) * rest;
         }
-        rows.extend((0..length).map(|index| {
-            before = R::join(|column| tile[column][index], &before);
+        // The closure owns the row before, which can then stay in registers.
+        let (tile, mut before) = (&tile, rows[rows.len() - 1]);
+        rows.extend((0..length).map(move |index| {
+            before = R::join(|column| tile[column][index % TILE], &before);
             before
         }));
     }
     Some(())
+}
+
+/// Joins up to four planes in one pass, in lanes half as wide as the values.
+#[inline]
+fn weave<const N: usize>(planes: [&[u8]; N], values: &mut [u64]) {
+    let length = planes[0].len();
+    let planes = planes.map(|plane| &plane[..length]);
+    for (index, value) in values[..length].iter_mut().enumerate() {
+        let bytes = (0..N).map(|number| u32::from(planes[number][index]) << (8 * number));
+        *value = bytes.fold(0, |all, byte| all | byte).into();
+    }
 }

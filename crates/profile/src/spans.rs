@@ -183,8 +183,12 @@ impl<'a> Merge<'a> {
         let limit = self.heads.peek().map_or(unopened, |head| head.0.0.min(unopened));
         let block = &mut self.open[index];
         let first = block.next;
-        block.next +=
-            1 + block.spans[first + 1..].iter().take_while(|span| span.start < limit).count();
+        let (rest, is_next) = (&block.spans[first + 1..], |span: &Span| span.start < limit);
+        // Runs are either a few spans, where tracks interleave, or most of a block.
+        block.next += 1 + match rest.get(16) {
+            Some(far) if is_next(far) => rest.partition_point(is_next),
+            _ => rest.iter().take_while(|span| is_next(span)).count(),
+        };
         match block.spans.get(block.next) {
             Some(span) => self.heads.push(Reverse(key(span, index))),
             None => self.spent = Some(index),

@@ -3,7 +3,8 @@
 import type { Times } from "../answers";
 import { amend, go, integer, padded, type State, textOf, whole } from "../state";
 import type { Scene } from "./draw";
-import { type Band, bandsBetween, type Item, nearest, rowAt } from "./layout";
+import { type Band, bandsBetween, rowAt } from "./layout";
+import type { Item } from "./rows";
 
 export interface Target {
   band: Band;
@@ -25,7 +26,7 @@ export function targetAt(scene: Scene, x: number, y: number): Target | undefined
   const [band] = bandsBetween(scene.bands, scene.top + y, scene.top + y);
   if (!band) return undefined;
   const [row, time] = [rowAt(band, scene.top + y), timeAt(scene, x)];
-  const item = nearest(scene.contents.get(band.id)?.rows[row], time, timeAt(scene, x + 3) - time);
+  const item = scene.contents.get(band.id)?.rows[row]?.nearest(time, timeAt(scene, x + 3) - time);
   return { band, row, time, item };
 }
 
@@ -52,9 +53,10 @@ function neighbour(scene: Scene, key: string): Target | undefined {
   const time = (Math.max(from, times.from) + Math.min(to, times.to)) / 2;
   const line = rows[at < 0 ? 0 : at + ({ ArrowUp: -1, ArrowDown: 1 }[key] ?? 0)];
   if (!line) return undefined;
-  let item = nearest(line.items, time, Infinity);
-  if (at >= 0 && key === "ArrowRight") item = line.items.find((one) => one.from > from);
-  if (at >= 0 && key === "ArrowLeft") item = line.items.findLast((one) => one.from < from);
+  const { items } = line;
+  let item = items.nearest(time, Infinity);
+  if (at >= 0 && key === "ArrowRight") item = items.item(items.upTo(from));
+  if (at >= 0 && key === "ArrowLeft") item = items.item(items.upTo(from - 1) - 1);
   return item && { ...line, item, time };
 }
 

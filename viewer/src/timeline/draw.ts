@@ -1,12 +1,13 @@
 // Paints the ruler and the tracks.
 
 import type { Details, Times, Track } from "../answers";
-import { type Pen, writeFitted } from "../parts/canvas";
-import { matches } from "../parts/panels";
+import type { Pen } from "../parts/canvas";
 import { outline } from "../parts/steps";
-import { colourOf, DIMMED, type Inks, ON_FILL } from "../theme";
+import type { Inks } from "../theme";
 import { clamp, duration, moment, ticks } from "../units";
-import { type Band, bandsBetween, type Contents, type Item, ROW, rowTop } from "./layout";
+import { type Band, bandsBetween, ROW, rowTop } from "./layout";
+import type { Contents } from "./rows";
+import { drawSlices, type Line } from "./slices";
 
 export const RULER = 34;
 
@@ -80,39 +81,6 @@ function drawLength(pen: Pen, inks: Inks, scene: Scene): [left: number, right: n
   return [middle - half, middle + half];
 }
 
-function drawItems(
-  pen: Pen,
-  scene: Scene,
-  items: Item[],
-  y: number,
-  isSampled: boolean,
-  fillOf: (name: string) => string,
-) {
-  const labels: [name: string, left: number, right: number][] = [];
-  let [name, alpha] = [undefined as string | undefined, 1];
-  for (const item of items) {
-    if (item.to < scene.times.from || item.from > scene.times.to) continue;
-    const left = Math.max(Math.round(xOf(scene, item.from)), -1);
-    const right = Math.max(Math.min(Math.round(xOf(scene, item.to)), scene.width + 1), left + 1);
-    // What is mostly idle is paler, so that a pixel never passes for busier than it was.
-    const density = item.busy / Math.max(item.to - item.from, item.count > 1 ? scene.bucket : 1);
-    const wanted = item.count === 1 || density > 0.66 ? 1 : density > 0.33 ? 0.72 : 0.45;
-    if (wanted !== alpha) pen.globalAlpha = alpha = wanted;
-    if (item.name !== name) pen.fillStyle = fillOf(item.name);
-    name = item.name;
-    const gap = right - left > (isSampled ? 24 : 4) ? 1 : 0;
-    pen.fillRect(left, y, right - left - gap, ROW - 1);
-    const last = labels.at(-1);
-    if (isSampled && last?.[0] === name && left <= last[2] + 1) last[2] = right;
-    else if (isSampled || (item.count === 1 && right - left > 24)) labels.push([name, left, right]);
-  }
-  pen.globalAlpha = 1;
-  pen.fillStyle = ON_FILL;
-  for (const [text, left, right] of labels) {
-    if (right - left > 24) writeFitted(pen, text, left + 5, y + ROW / 2, right - left - 8);
-  }
-}
-
 function drawCurve(
   pen: Pen,
   inks: Inks,
@@ -162,11 +130,7 @@ function drawChosen(pen: Pen, inks: Inks, scene: Scene) {
 
 export function drawTracks(pen: Pen, inks: Inks, scene: Scene) {
   const { width, height, top } = scene;
-  const fills = new Map<string, string>();
-  const fillOf = (name: string) => {
-    if (!fills.has(name)) fills.set(name, isFound(name, scene.search) ? colourOf(name) : DIMMED);
-    return fills.get(name) as string;
-  };
+  const lines: Line[] = [];
   pen.fillStyle = inks.page;
   for (const time of gridOf(scene).values) pen.fillRect(Math.round(xOf(scene, time)), 0, 1, height);
   for (const band of bandsBetween(scene.bands, top, top + height)) {
@@ -177,17 +141,11 @@ export function drawTracks(pen: Pen, inks: Inks, scene: Scene) {
     if (band.track?.kind === "curve") drawCurve(pen, inks, scene, band, band.track);
     scene.contents.get(band.id)?.rows.forEach((items, row) => {
       const y = rowTop(band, row) - top;
-      if (y > -ROW && y < height)
-        drawItems(pen, scene, items, y, band.track?.kind === "samples", fillOf);
+      const isSampled = band.track?.kind === "samples";
+      if (y > -ROW && y < height) lines.push({ items, y, isSampled });
     });
   }
+  drawSlices(pen, scene, lines);
   shade(pen, inks, scene, 0, height);
   drawChosen(pen, inks, scene);
-}
-
-/** A long name comes shortened, with `…` for each part left out. Its whole name must still find it. */
-function isFound(name: string, search = ""): boolean {
-  const parts = name.split("…");
-  const whole = search.replaceAll("(anonymous namespace)::", "");
-  return matches(name, search) || (parts.length > 1 && parts.every((part) => whole.includes(part)));
 }

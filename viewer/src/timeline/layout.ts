@@ -1,6 +1,6 @@
 // Where each track is, and what to ask the server for.
 
-import type { Shown, Times, Track } from "../answers";
+import type { Times, Track } from "../answers";
 import { clamp, partitionPoint } from "../units";
 
 export const ROW = 19;
@@ -74,50 +74,4 @@ export function windowQuestion(
       return [band.id, ...ends].join(".");
     });
   return { from, to, pixels: (to - from) / bucket, rows: rows.join(",") };
-}
-
-/** One slice, or `count` of them that are too narrow to tell apart. */
-export interface Item extends Times {
-  busy: number;
-  count: number;
-  name: string;
-}
-
-export interface Contents {
-  /** By row. Those out of sight are missing. */
-  rows: Item[][];
-  steps: number[];
-}
-
-export function unpack(shown: Shown[] = []): Map<number, Contents> {
-  const entries = shown.map(({ track, first, rows: packed, names, steps }): [number, Contents] => {
-    const rows: Item[][] = [];
-    packed.forEach((numbers, row) => {
-      const items: Item[] = [];
-      for (let at = 0, from = 0; at < numbers.length; at += 5) {
-        const field = (offset: number) => numbers[at + offset] ?? 0;
-        from += field(0);
-        items.push({
-          from,
-          to: from + field(1),
-          busy: field(2),
-          count: field(3),
-          name: names[field(4)] ?? "",
-        });
-      }
-      rows[first + row] = items;
-    });
-    return [track, { rows, steps }];
-  });
-  return new Map(entries);
-}
-
-/** The item at `time`, or else the nearest within `reach`. */
-export function nearest(items: Item[] = [], time: number, reach: number): Item | undefined {
-  const after = partitionPoint(items.length, (index) => (items[index] as Item).from <= time);
-  const distance = ({ from, to }: Item) => Math.max(from - time, time - to, 0);
-  const near = items
-    .slice(Math.max(after - 1, 0), after + 1)
-    .filter((item) => distance(item) <= reach);
-  return near.sort((a, b) => distance(a) - distance(b))[0];
 }

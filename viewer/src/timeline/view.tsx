@@ -10,9 +10,10 @@ import { go, textOf, timesOf, whole } from "../state";
 import { clamp } from "../units";
 import { choose, onKey, sliceQuestion, targetAt, timeAt } from "./choice";
 import { drawRuler, drawTracks, RULER, type Scene } from "./draw";
-import { bandsBetween, bandsOf, ROW, rowTop, unpack, windowQuestion } from "./layout";
+import { bandsBetween, bandsOf, ROW, rowTop, windowQuestion } from "./layout";
 import { move, onScreen, onWheel, useHeldKeys } from "./moves";
 import { Hover, Name, SliceDetails } from "./panels";
+import { unpack } from "./rows";
 
 /** The width of the tracks' names, as in the style sheet. */
 const NAMES = 220;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use emberline_capture::Time;
 
 use super::Window;
-use super::lanes::{Item, Lane, Lanes};
+use super::lanes::{Item, Lane, Lanes, Open};
 
 /// The most buckets in a page's finest summary. A page that is wider than this on screen is decoded,
 /// so a screen of 2,000 pixels decodes a handful of pages whatever the zoom.
@@ -22,9 +22,9 @@ pub(super) struct Page {
     /// When its spans begin.
     pub times: Range<Time>,
     /// The spans of earlier pages that reach into it.
-    pub entering: Vec<(Lane, Item)>,
+    pub entering: Vec<Open>,
     /// The spans that outlast it.
-    pub leaving: Vec<(Lane, Item)>,
+    pub leaving: Vec<Open>,
     /// From the finest.
     pub levels: Vec<Level>,
 }
@@ -36,7 +36,7 @@ impl Page {
     }
 
     /// Takes the items that `lanes` has gathered.
-    pub fn new(times: Range<Time>, entering: Vec<(Lane, Item)>, lanes: &mut Lanes) -> Self {
+    pub fn new(times: Range<Time>, entering: Vec<Open>, lanes: &mut Lanes) -> Self {
         let finest = Self::finest_shift(&times);
         let mut levels = vec![Level { shift: finest, lanes: lanes.take_items() }];
         let coarsest = (finest + FINEST_BUCKETS.ilog2()).min(Time::BITS - 1);
@@ -56,9 +56,9 @@ impl Page {
     }
 
     /// Whether every span would have the same lane had `entering` been known.
-    pub fn agrees_with(&self, entering: &[(Lane, Item)]) -> bool {
+    pub fn agrees_with(&self, entering: &[Open]) -> bool {
         let lanes = &self.levels[0].lanes;
-        let leaves_room = |(lane, open): &(Lane, Item)| {
+        let leaves_room = |(lane, open): &Open| {
             let found = lanes.binary_search_by_key(lane, |(lane, _)| *lane).ok();
             found.is_none_or(|index| lanes[index].1[0].start >= open.end)
         };

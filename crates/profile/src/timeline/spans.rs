@@ -10,7 +10,7 @@ use emberline_capture::{Block, Span, Time};
 use rayon::prelude::*;
 
 use super::Window;
-use super::lanes::{Item, Lane, Lanes, MOST_OVERLAPS};
+use super::lanes::{Item, Lane, Lanes, MOST_OVERLAPS, Open};
 use super::page::Page;
 use crate::Selection;
 use crate::spans::Merge;
@@ -94,11 +94,8 @@ impl<'a> SpanIndex<'a> {
             }
             let mut replay = Lanes::resume(&alike[0].entering);
             let end = alike[alike.len() - 1].times.end.min(window.end);
-            self.visit(alike[0].times.start..end, |depth, span| {
-                let (_, items) = replay.place(depth, Item::of(span));
-                if window.shows(span.start, span.end) {
-                    Item::of(span).fold_into(items, window.shift);
-                }
+            self.visit(alike[0].times.start..end, |spans| {
+                replay.gather(self.selection, spans, window.shift);
             });
             replay.take_items().iter().for_each(|(lane, items)| show(lane, items));
         }
@@ -110,9 +107,12 @@ impl<'a> SpanIndex<'a> {
         let (lane, times) = (*self.lanes.get(row)?, start..start.saturating_add(1));
         let page = self.pages_in(times.clone()).first()?;
         let (mut replay, mut found) = (Lanes::resume(&page.entering), None);
-        self.visit(page.times.start..times.end, |depth, span| {
-            if replay.place(depth, Item::of(span)).0 == lane && span.start == start {
-                found.get_or_insert(*span);
+        self.visit(page.times.start..times.end, |spans| {
+            for span in spans.iter().filter(|span| self.selection.has_span(span)) {
+                let depth = self.selection.tables.sites[span.site].depth;
+                if replay.place(depth, span) == lane && span.start == start {
+                    found.get_or_insert(*span);
+                }
             }
         });
         found
@@ -123,46 +123,48 @@ impl<'a> SpanIndex<'a> {
         &later[..later.partition_point(|page| page.times.start < times.end)]
     }
 
-    /// Visits the selected spans that begin in `times`, in order and with their depth.
-    fn visit(&self, times: Range<Time>, mut visit: impl FnMut(u16, &Span)) {
+    /// Visits the spans that begin in `times` and in the selected time, in order.
+    fn visit(&self, times: Range<Time>, mut visit: impl FnMut(&[Span])) {
         let blocks = self.blocks.iter().take_while(|block| block.first < times.end);
         let mut merge =
             Merge::new(blocks.filter(|block| block.last >= times.start).copied().collect());
         let selected = &self.selection.times;
         let times = times.start.max(selected.start)..times.end.min(selected.end);
-        let sites = &self.selection.tables.sites;
-        while let Some(run) = merge.next_run().filter(|run| run[0].start < times.end) {
-            for span in run.iter().filter(|span| times.contains(&span.start)) {
-                let site = &sites[span.site];
-                if self.selection.has_thread(site.thread) {
-                    visit(site.depth, span);
-                }
-            }
+        while let Some(mut run) = merge.next_run().filter(|run| run[0].start < times.end) {
+            take_before(&mut run, times.start);
+            visit(take_before(&mut run, times.end));
         }
     }
 
     /// The pages of adjoining `stretches`, given the spans that reach into the first.
-    fn lay_out(&self, stretches: &[Range<Time>], entering: &[(Lane, Item)]) -> Vec<Page> {
+    fn lay_out(&self, stretches: &[Range<Time>], entering: &[Open]) -> Vec<Page> {
         let (mut lanes, mut pages) = (Lanes::resume(entering), Vec::<Page>::new());
         let finish = |pages: &mut Vec<Page>, lanes: &mut Lanes| {
             let entering = pages.last().map_or(entering, |page| &page.leaving).to_vec();
             pages.push(Page::new(stretches[pages.len()].clone(), entering, lanes));
         };
-        let (mut end, mut shift) = (stretches[0].end, Page::finest_shift(&stretches[0]));
-        self.visit(stretches[0].start..stretches[stretches.len() - 1].end, |depth, span| {
-            while span.start >= end {
-                finish(&mut pages, &mut lanes);
-                let next = &stretches[pages.len()];
-                (end, shift) = (next.end, Page::finest_shift(next));
+        self.visit(stretches[0].start..stretches[stretches.len() - 1].end, |mut spans| {
+            while !spans.is_empty() {
+                let times = &stretches[pages.len()];
+                let inside = take_before(&mut spans, times.end);
+                lanes.gather(self.selection, inside, Page::finest_shift(times));
+                if !spans.is_empty() {
+                    finish(&mut pages, &mut lanes);
+                }
             }
-            let item = Item::of(span);
-            item.fold_into(lanes.place(depth, item).1, shift);
         });
         while pages.len() < stretches.len() {
             finish(&mut pages, &mut lanes);
         }
         pages
     }
+}
+
+/// Splits off those of the sorted `spans` that begin before `time`.
+fn take_before<'s>(spans: &mut &'s [Span], time: Time) -> &'s [Span] {
+    let before;
+    (before, *spans) = spans.split_at(spans.partition_point(|span| span.start < time));
+    before
 }
 
 /// Cuts the time of sorted `blocks` where one of them begins, after at least `fewest` spans.

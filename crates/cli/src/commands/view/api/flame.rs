@@ -6,7 +6,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
-use emberline_profile::{CallTree, Grouping, Label, LabelId, Metric, NodeId, TreeOptions};
+use emberline_profile::{
+    CallTree, Grouping, Hotspot, Label, LabelId, Metric, NodeId, TreeOptions, hotspots,
+};
 use foldhash::HashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -22,6 +24,7 @@ pub struct Tree {
     /// A hash of each node's path, which names it in URLs and finds it in another profile.
     keys: Vec<u64>,
     by_key: OnceLock<HashMap<u64, NodeId>>,
+    hotspots: Vec<OnceLock<Vec<Hotspot>>>,
 }
 
 impl Tree {
@@ -47,7 +50,12 @@ impl Tree {
             let mixed = parent.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
             keys[node.index()] = mixed ^ hashes[calls.label_id(node).0 as usize];
         }
-        Self { calls, metrics, keys, by_key: OnceLock::new() }
+        let hotspots = vec![OnceLock::new(); metrics.len()];
+        Self { calls, metrics, keys, by_key: OnceLock::new(), hotspots }
+    }
+
+    pub fn hotspots(&self, metric: usize) -> &[Hotspot] {
+        self.hotspots[metric].get_or_init(|| hotspots(&self.calls, metric))
     }
 
     /// The number of the metric that `question` asks for, if the profile has it.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use emberline_profile::{CallTree, Label, LabelId, NodeId, hotspots};
+use emberline_profile::{CallTree, Label, LabelId, NodeId};
 use foldhash::HashMap;
 use serde_json::{Value, json};
 
@@ -27,9 +27,7 @@ pub fn list(viewer: &Viewer, question: &Question) -> Result<Value> {
     // The own value and the total, in the profile and in the baseline.
     let mut functions = HashMap::<&str, (&Label, [[u64; 2]; 2])>::default();
     for (side, tree) in trees.iter().enumerate() {
-        for spot in
-            tree.metric(question).into_iter().flat_map(|metric| hotspots(&tree.calls, metric))
-        {
+        for spot in tree.metric(question).into_iter().flat_map(|metric| tree.hotspots(metric)) {
             let label = &tree.calls.labels[spot.label];
             if matches(label) {
                 let values = &mut functions.entry(&label.text).or_insert((label, [[0; 2]; 2])).1;
@@ -82,26 +80,23 @@ pub fn details(viewer: &Viewer, question: &Question) -> Result<Value> {
 /// stack counts once for each, however often the call recurs in it.
 fn neighbours(calls: &CallTree, metric: usize, is_named: &[bool]) -> [HashMap<LabelId, u64>; 2] {
     let mut values = [HashMap::default(), HashMap::default()];
-    let mut last_counted = HashMap::<(usize, LabelId), (usize, NodeId)>::default();
-    let mut path: Vec<NodeId> = Vec::new();
-    for (node, depth) in calls.depth_first(|node| calls.total(node, metric) > 0) {
-        path.truncate(depth);
-        if let Some(&parent) = path.last() {
-            let (outer, inner) = (calls.label_id(parent), calls.label_id(node));
-            for (side, (named, neighbour)) in
-                [(inner, outer), (outer, inner)].into_iter().enumerate()
-            {
-                let encloses = |&(depth, node): &(usize, NodeId)| path.get(depth) == Some(&node);
-                if is_named[named.0 as usize]
-                    && !last_counted.get(&(side, neighbour)).is_some_and(encloses)
-                {
-                    last_counted.insert((side, neighbour), (depth, node));
-                    let value: &mut u64 = values[side].entry(neighbour).or_default();
-                    *value = value.saturating_add(calls.total(node, metric));
-                }
+    let call = |node: NodeId| Some((calls.label_id(calls.parent(node)?), calls.label_id(node)));
+    for node in calls.nodes() {
+        let Some((outer, inner)) = call(node) else { continue };
+        let [is_called, is_calling] = [inner, outer].map(|label| is_named[label.0 as usize]);
+        let mut earlier = std::iter::successors(calls.parent(node), |&node| calls.parent(node));
+        if !(is_called || is_calling)
+            || calls.total(node, metric) == 0
+            || earlier.any(|node| call(node) == Some((outer, inner)))
+        {
+            continue;
+        }
+        let neighbours = [is_called.then_some(outer), is_calling.then_some(inner)];
+        for (neighbour, values) in neighbours.into_iter().zip(&mut values) {
+            if let Some(value) = neighbour.map(|label| values.entry(label).or_insert(0u64)) {
+                *value = value.saturating_add(calls.total(node, metric));
             }
         }
-        path.push(node);
     }
     values
 }
@@ -113,7 +108,7 @@ fn source(viewer: &Viewer, question: &Question, function: &Label, metric: usize)
     }
     let tree = viewer.subject.tree(question, By::Line, false);
     let mut values = BTreeMap::<u32, (u64, u64)>::new();
-    for spot in hotspots(&tree.calls, metric) {
+    for spot in tree.hotspots(metric) {
         let label = &tree.calls.labels[spot.label];
         if (label.function, label.file) == (function.function, function.file) && label.line > 0 {
             values.insert(label.line, (spot.own, spot.total));
