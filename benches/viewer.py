@@ -88,7 +88,8 @@ def in_use(what: str, capture: Path, doing: str) -> Rows:
     session = in_browser(what, capture)
     yield [f"requests while {doing}", spread(session["requests"])]
     yield [f"time between frames while {doing}", spread(session["frames"])]
-    yield ["the page's process, peak resident", f"{session['page'] / 1e6:.0f} MB"]
+    yield ["the page's own memory, peak", f"{session['page'] / 1e6:.0f} MB"]
+    yield ["the same with Chromium's shared code", f"{session['resident'] / 1e6:.0f} MB"]
     yield ["the server, peak resident with the mapped file", f"{session['server'] / 1e6:.0f} MB"]
 
 

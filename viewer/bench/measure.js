@@ -28,9 +28,10 @@ async function firstView(page, capture) {
   return { server, seconds: (performance.now() - start) / 1000 };
 }
 
-function peakResident(pid) {
+/** The sum of some fields of a process's status, in bytes. */
+function memoryOf(pid, ...fields) {
   const status = readFileSync(join("/proc", String(pid), "status"), "utf8");
-  return 1024 * /VmHWM:\s*(\d+)/.exec(status)[1];
+  return fields.reduce((sum, field) => sum + 1024 * status.match(`${field}:\\s*(\\d+)`)[1], 0);
 }
 
 /** The times between frames and of requests while `use` runs, and the peaks of memory. */
@@ -44,17 +45,22 @@ async function session(capture, use) {
     const note = (time) => window.frameTimes.push(time) && requestAnimationFrame(note);
     requestAnimationFrame(note);
   });
+  const devTools = await browser.newBrowserCDPSession();
+  const { processInfo } = await devTools.send("SystemInfo.getProcessInfo");
+  const renderers = processInfo.filter(({ type }) => type === "renderer");
+  const largest = (...fields) => Math.max(...renderers.map(({ id }) => memoryOf(id, ...fields)));
+  const held = [];
+  const watch = setInterval(() => held.push(largest("RssAnon", "RssShmem")), 50);
   await use(page, page.locator(".scroller canvas"));
+  clearInterval(watch);
   const times = await page.evaluate(() => ({
     frames: window.frameTimes.slice(1).map((time, index) => time - window.frameTimes[index]),
     requests: performance.getEntriesByType("resource").map(({ duration }) => duration),
   }));
-  const devTools = await browser.newBrowserCDPSession();
-  const { processInfo } = await devTools.send("SystemInfo.getProcessInfo");
-  const renderers = processInfo.filter(({ type }) => type === "renderer");
   const memory = {
-    page: Math.max(...renderers.map(({ id }) => peakResident(id))),
-    server: peakResident(server.pid),
+    page: Math.max(...held),
+    resident: largest("VmHWM"),
+    server: memoryOf(server.pid, "VmHWM"),
   };
   server.stop();
   return { seconds, ...times, ...memory };

@@ -24,10 +24,17 @@ const INKS = ["text", "muted", "line", "panel", "page", "accent", "selection", "
 
 export type Inks = Record<(typeof INKS)[number] | "font", string>;
 
+const inksByTheme = new Map<unknown, Inks>();
+
+/** Kept, since reading them makes the browser restyle the page in the middle of a frame. */
 export function inks(): Inks {
-  const style = getComputedStyle(document.body);
-  const colours = INKS.map((name) => [name, style.getPropertyValue(`--${name}`)]);
-  return { ...Object.fromEntries(colours), font: `11.5px ${style.fontFamily}` };
+  const { theme } = document.documentElement.dataset;
+  if (!inksByTheme.has(theme)) {
+    const style = getComputedStyle(document.body);
+    const colours = INKS.map((name) => [name, style.getPropertyValue(`--${name}`)]);
+    inksByTheme.set(theme, { ...Object.fromEntries(colours), font: `11.5px ${style.fontFamily}` });
+  }
+  return inksByTheme.get(theme) as Inks;
 }
 
 /** Every fill is light enough for this to have a contrast of 7 to 1 on it, in either theme. */

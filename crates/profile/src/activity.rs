@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use emberline_capture::{DeviceId, Id, SiteId, Span, SpanKind, Time, TrackKind};
+use rayon::prelude::*;
 
 use crate::Selection;
 
@@ -139,14 +140,14 @@ pub fn activities(selection: &Selection) -> Vec<Activity> {
         tables.sites.rows().iter().map(|site| tables.operations[site.operation].kind).collect();
     // An imported trace draws ranges over the work that they hold, gaps and all, with no time of their own.
     let works = |span: &Span| kinds[span.site.index()] != SpanKind::Range || span.own_time() > 0;
-    for (track, span) in selection.spans_in_order(|track| matches!(track.kind, TrackKind::Gpu(_))) {
-        if let TrackKind::Gpu(device) = tables.tracks[track].kind
-            && works(&span)
-        {
-            all[device.index()]
-                .add(&span, matches!(kinds[span.site.index()], SpanKind::Kernel | SpanKind::Copy));
+    all.par_iter_mut().for_each(|activity| {
+        let on_device = TrackKind::Gpu(activity.device);
+        let spans = selection.spans_in_order(|track| track.kind == on_device);
+        for (_, span) in spans.filter(|(_, span)| works(span)) {
+            let is_launch = matches!(kinds[span.site.index()], SpanKind::Kernel | SpanKind::Copy);
+            activity.add(&span, is_launch);
         }
-    }
+    });
     all.retain(|activity| activity.busy.end != 0);
     for activity in &mut all {
         activity.end_stretch();

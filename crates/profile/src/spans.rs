@@ -138,11 +138,15 @@ impl<'a> Selection<'a> {
 pub(crate) struct Merge<'a> {
     waiting: Vec<&'a Block<Span>>,
     open: Vec<OpenBlock>,
-    heads: BinaryHeap<Reverse<(Time, Reverse<Time>, usize)>>,
+    /// The next span of each open block. That of the last run is kept apart, to be swapped in.
+    heads: BinaryHeap<Head>,
+    resumed: Option<Head>,
     /// The block that gave its last run, and the memory of those before it.
     spent: Option<usize>,
     spare: Vec<Span>,
 }
+
+type Head = Reverse<(Time, Reverse<Time>, usize)>;
 
 struct OpenBlock {
     track: TrackId,
@@ -153,8 +157,8 @@ struct OpenBlock {
 impl<'a> Merge<'a> {
     pub fn new(mut waiting: Vec<&'a Block<Span>>) -> Self {
         waiting.sort_by_key(|block| Reverse(block.first));
-        let (open, heads, spent, spare) = Default::default();
-        Self { waiting, open, heads, spent, spare }
+        let (open, heads, resumed, spent, spare) = Default::default();
+        Self { waiting, open, heads, resumed, spent, spare }
     }
 
     /// The next spans in order, all of one block.
@@ -169,16 +173,21 @@ impl<'a> Merge<'a> {
         if let Some(index) = self.spent.take() {
             self.spare = std::mem::take(&mut self.open[index].spans);
         }
-        while let Some(block) = self
-            .waiting
-            .pop_if(|block| self.heads.peek().is_none_or(|head| block.first <= head.0.0))
-        {
+        while let Some(block) = self.waiting.pop_if(|block| {
+            self.heads.peek().into_iter().chain(&self.resumed).all(|head| block.first <= head.0.0)
+        }) {
             let mut spans = std::mem::take(&mut self.spare);
             block.decode_into(&mut spans);
             self.heads.extend(spans.first().map(|span| Reverse(key(span, self.open.len()))));
             self.open.push(OpenBlock { track: block.track, spans, next: 0 });
         }
-        let index = self.heads.pop()?.0.2;
+        let Reverse((.., index)) = match self.resumed.take() {
+            None => self.heads.pop()?,
+            Some(resumed) => match self.heads.peek_mut() {
+                Some(mut head) if *head > resumed => std::mem::replace(&mut *head, resumed),
+                _ => resumed,
+            },
+        };
         let unopened = self.waiting.last().map_or(Time::MAX, |block| block.first);
         let limit = self.heads.peek().map_or(unopened, |head| head.0.0.min(unopened));
         let block = &mut self.open[index];
@@ -190,7 +199,7 @@ impl<'a> Merge<'a> {
             _ => rest.iter().take_while(|span| is_next(span)).count(),
         };
         match block.spans.get(block.next) {
-            Some(span) => self.heads.push(Reverse(key(span, index))),
+            Some(span) => self.resumed = Some(Reverse(key(span, index))),
             None => self.spent = Some(index),
         }
         Some((index, first..block.next))

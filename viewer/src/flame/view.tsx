@@ -37,7 +37,7 @@ function Picture({ flame, asked, about, state }: ViewProps & { flame: Flame; ask
   if (!focus || !metric) return <p class="empty">The baseline has none of this metric.</p>;
   const share = (value: number) =>
     `${quantity(value, metric.unit)} (${percent(value, metric.total)})`;
-  const matched =
+  const matched = () =>
     flame.matched !== null && asked.search === state.search
       ? share(flame.matched)
       : `at least ${share(matchedValue(layout, ({ name }) => matches(name, state.search)))}`;
@@ -57,7 +57,7 @@ function Picture({ flame, asked, about, state }: ViewProps & { flame: Flame; ask
           </button>
         )}
         <output>
-          {share(focus.value)} in view{state.search && `; ${matched} under matches`}
+          {share(focus.value)} in view{state.search && `; ${matched()} under matches`}
         </output>
         <Legend entries={legendOf(flame, about.baseline !== null)} />
       </p>
@@ -75,7 +75,7 @@ function Controlled({ metrics, by, ...view }: ViewProps & { metrics: Metric[]; b
     swapped: Boolean(state.swapped && about.baseline),
     zoom: state.zoom || undefined,
     search: (!isStandalone && state.search) || undefined,
-    pixels: 2 * Math.max(screen.width, innerWidth),
+    pixels: Math.ceil(innerWidth / 100) * 100,
   });
   useKeys(({ key }) => {
     if (key === "i") flip(state, "inverted");
