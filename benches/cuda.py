@@ -7,7 +7,6 @@ Arguments choose among the profilers.
 import importlib.util
 import json
 import shutil
-import statistics
 import sys
 from pathlib import Path
 
@@ -44,11 +43,12 @@ def main() -> None:
     commands = {"bare": TRAIN} | {name: commands[name] for name in sys.argv[1:] or commands}
     rounds = [[step_ms(command) for command in commands.values()] for _ in range(ROUNDS)]
     times = dict(zip(commands, zip(*rounds, strict=True), strict=True))
-    bare = statistics.median(times["bare"])
+    # Other work on the host only ever slows a run, and by more than the profilers do.
+    bare = min(times["bare"])
     table(
-        ["train.py", "ms a step", "median added"],
+        ["train.py", "ms a step", "added to the fastest"],
         (
-            [name, ", ".join(f"{ms:.2f}" for ms in runs), f"{statistics.median(runs) - bare:.2f}"]
+            [name, ", ".join(f"{ms:.2f}" for ms in runs), f"{min(runs) - bare:.2f}"]
             for name, runs in times.items()
         ),
     )

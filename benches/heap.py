@@ -9,7 +9,18 @@ import shutil
 import sys
 from collections.abc import Iterator
 
-from measure import EMBERLINE, SCRATCH, WORKLOADS, Command, build, compare, output, record, table
+from measure import (
+    EMBERLINE,
+    SCRATCH,
+    WORKLOADS,
+    Command,
+    build,
+    compare,
+    output,
+    record,
+    run,
+    table,
+)
 
 ENVIRONMENT = {"PYTHONMALLOC": "malloc"}
 PERL = (
@@ -33,13 +44,23 @@ def workloads() -> dict[str, Command]:
     }
 
 
+def heaptrack_survives(program: Command) -> bool:
+    """Some of its releases run out of memory on these."""
+    try:
+        run(["heaptrack", "-o", "peer", *program], ENVIRONMENT)
+        run(["heaptrack_print", "peer.zst"])
+    except RuntimeError:
+        return False
+    return True
+
+
 def rows() -> Iterator[list[str]]:
     for name, program in workloads().items():
         if (sys.argv[1:] and name not in sys.argv[1:]) or not shutil.which(program[0]):
             continue
         commands = {"bare": program, "ours": record("heap.ember", "--heap", "--", *program)}
         readers: dict[str, Command] = {"ours": [EMBERLINE, "report", "heap.ember"]}
-        if shutil.which("heaptrack"):
+        if heaptrack_survives(program):
             commands["peer"] = ["heaptrack", "-o", "peer", *program]
             readers["peer"] = ["heaptrack_print", "peer.zst"]
         costs, reading = compare(commands, ENVIRONMENT), compare(readers)
@@ -50,8 +71,10 @@ def rows() -> Iterator[list[str]]:
             name,
             f"{count / 1e6:.1f} M",
             " / ".join(f"{nanoseconds:.0f}" for nanoseconds in added),
-            f"{added[-1] / added[0]:.1f}",
-            " / ".join(f"{cost.wall:.2f} s, {cost.memory / 1e6:.0f} MB" for cost in reading.values()),
+            f"{added[1] / added[0]:.1f}" if added[1:] else "",
+            " / ".join(
+                f"{cost.wall:.2f} s, {cost.memory / 1e6:.0f} MB" for cost in reading.values()
+            ),
             f"{(SCRATCH / 'heap.ember').stat().st_size / count:.2f}",
         ]
 

@@ -24,6 +24,20 @@ fn main() {
     let (out, target) = (PathBuf::from(variable("OUT_DIR")), variable("TARGET"));
     // Beside the folders of the profiles, so that they all share one build.
     let build = out.ancestors().nth(4).unwrap_or(&out).join("agent");
+    let entry = workspace.join("crates/agent/hsa-entry/lib.rs");
+    println!("cargo::rerun-if-changed={}", entry.display());
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc.args([
+        "--edition=2024",
+        "--crate-type=cdylib",
+        "-Cpanic=abort",
+        "-Cstrip=symbols",
+        "-O",
+        "--target",
+        &target,
+    ]);
+    rustc.arg(entry).arg("-o").arg(out.join("HSA_ENTRY"));
+    assert!(rustc.status().expect("rustc runs").success(), "the entry for ROCr does not build");
     for (variant, features) in [("PLAIN", ""), ("HEAP", "heap")] {
         let mut cargo = Command::new(variable("CARGO"));
         cargo.current_dir(&workspace).args([

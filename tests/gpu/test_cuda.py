@@ -42,7 +42,9 @@ def test_ten_million_graph_kernels_keep_their_stack_and_memory_stays_flat(lab):
 def test_windows_lose_nothing_and_leave_no_cost(lab):
     capture = lab.record("--paused", lab.cuda("cuda_cases"), "windows")
     print(capture.truth, last_json(lab.run(lab.cuda("cuda_cases"), "windows")))
-    assert [(row["kernel"][:4], row["count"]) for row in capture.rows("kernels")] == [("tiny", "200")]
+    assert [(row["kernel"][:4], row["count"]) for row in capture.rows("kernels")] == [
+        ("tiny", "200")
+    ]
     assert capture.truth["after_us"] < 1.15 * capture.truth["before_us"]
     early = "SELECT count(*) FROM spans WHERE issued > start + 2000"
     assert capture.read("query", "--sql", early).split()[-1] == "0"

@@ -15,14 +15,21 @@ def steps(lab):
     """How much work makes a frame of 50 passes take just over 5 ms."""
     amount = 1000
     for _ in range(3):
-        amount = int(amount * 5.2e6 / last_json(lab.run(lab.scenes(), "passes", 20, amount))["frame_ns"])
+        amount = int(
+            amount * 5.2e6 / last_json(lab.run(lab.scenes(), "passes", 20, amount))["frame_ns"]
+        )
     return amount
 
 
 def test_times_agree_with_the_programs_own(lab, steps):
     capture = lab.record(lab.scenes(), "passes", 200, steps, 1)
-    passes, whole = int(capture.kernel("rendering")["total_ns"]), capture.report()["totals"]["gpu-time"]
-    print(f"passes {passes / capture.truth['passes_ns']:.4f}, all {whole / capture.truth['whole_ns']:.4f}")
+    passes, whole = (
+        int(capture.kernel("rendering")["total_ns"]),
+        capture.report()["totals"]["gpu-time"],
+    )
+    print(
+        f"passes {passes / capture.truth['passes_ns']:.4f}, all {whole / capture.truth['whole_ns']:.4f}"
+    )
     assert passes == pytest.approx(capture.truth["passes_ns"], rel=0.02)
     assert whole == pytest.approx(capture.truth["whole_ns"], rel=0.02)
     assert capture.report()["shaders"], "the driver gives no shader statistics"
@@ -31,7 +38,9 @@ def test_times_agree_with_the_programs_own(lab, steps):
 def test_report_the_slowdown_of_a_frame(lab, steps):
     command = [lab.scenes(), "passes", 200, steps]
     pairs = [(last_json(lab.run(*command)), lab.record(*command).truth) for _ in range(3)]
-    bare, timed = (statistics.median(one["frame_ns"] for one in side) for side in zip(*pairs, strict=True))
+    bare, timed = (
+        statistics.median(one["frame_ns"] for one in side) for side in zip(*pairs, strict=True)
+    )
     print(f"{bare / 1e6:.3f} ms bare, {timed / 1e6:.3f} ms recorded: {timed / bare - 1:+.2%}")
     assert pairs[0][0]["checksum"] == pairs[0][1]["checksum"]
 

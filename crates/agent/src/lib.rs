@@ -13,9 +13,11 @@ mod cuda;
 mod gpu;
 #[cfg(feature = "heap")]
 mod heap;
+mod hsa;
 mod process;
 mod pytorch;
 mod ranges;
+mod recent;
 mod sampler;
 mod stream;
 mod thread;

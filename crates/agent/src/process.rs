@@ -59,9 +59,9 @@ pub fn link() -> Option<&'static Link> {
 
 /// The link, attaching first if need be. Other libraries may allocate before our constructor runs.
 pub fn attached() -> Option<&'static Link> {
-    // SAFETY: only the pointer is read. It is null until the C library has started.
     if LINK.get().is_none()
         && !thread::current().is_own_work.get()
+        // SAFETY: only the pointer is read. It is null until the C library has started.
         && !unsafe { children::environ }.is_null()
     {
         thread::own_work(|| _ = LINK.get_or_init(attach));

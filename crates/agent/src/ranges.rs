@@ -1,6 +1,7 @@
 //! Ranges that the program names on the CPU, through NVTX or ROCTx.
 
 use std::cell::{Cell, RefCell};
+use std::ffi::{CStr, c_char};
 use std::sync::{LazyLock, Mutex};
 
 use emberline_capture::{SpanKind, Time};
@@ -28,6 +29,14 @@ thread_local! {
 
 /// Ranges that any thread may end, by their ids.
 static STARTED: LazyLock<Mutex<HashMap<u64, Open>>> = LazyLock::new(Mutex::default);
+
+/// A range's name.
+pub fn text(name: *const c_char) -> String {
+    // SAFETY: both interfaces demand a C string or null.
+    if name.is_null() { c"unnamed" } else { unsafe { CStr::from_ptr(name) } }
+        .to_string_lossy()
+        .into()
+}
 
 /// The path of this thread's open ranges, or 0.
 #[inline]

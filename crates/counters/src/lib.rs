@@ -3,5 +3,6 @@
 #[macro_use]
 pub mod library;
 
+pub mod code_object;
 pub mod cupti;
 pub mod occupancy;

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod export;
+pub mod gpu_binary;
 mod import;
 mod input;
 mod pprof;

@@ -14,6 +14,7 @@ pub(crate) struct Profiler {
 }
 
 impl Profiler {
+    #[allow(clippy::missing_transmute_annotations, reason = "the fields have the types")]
     pub unsafe fn find(instance: &ash::Instance, device: vk::Device) -> Option<Self> {
         macro_rules! function {
             ($name:literal) => {

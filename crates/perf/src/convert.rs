@@ -228,7 +228,7 @@ impl Converter {
                     in_kernel = sample.in_kernel;
                     sample.ip
                 }
-                sys::PERF_CONTEXT_MAX.. => {
+                _ if address > sys::PERF_CONTEXT_MAX => {
                     let is_user =
                         matches!(address, sys::PERF_CONTEXT_USER | sys::PERF_CONTEXT_GUEST_USER);
                     (in_kernel, is_innermost) = (!is_user, true);

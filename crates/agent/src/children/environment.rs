@@ -77,9 +77,9 @@ pub(super) unsafe fn with_our_variables(environment: List, run: &dyn Fn(List) ->
         let (list, text) = words.split_at_mut(pointers);
         let (mut list, mut text) = (list.iter_mut(), text.as_mut_ptr().cast::<u8>());
         let mut push = |entry: Text| list.next().map(|slot| slot.write(entry));
-        // SAFETY: the entries are C strings.
         let is_changed = |entry| {
             ours.iter().any(|one| {
+                // SAFETY: the entries are C strings.
                 unsafe { value_of(entry, one.name.as_bytes()) }.is_some() && change(one).is_some()
             })
         };

@@ -108,7 +108,7 @@ impl Calls {
     pub fn enable_lasting(&self, tracer: &Tracer) {
         self.enable(tracer, true, |role| matches!(role, Role::Memory(_) | Role::Window(_)));
         // SAFETY: the subscription is ours.
-        [MODULE_LOADED, NODE_CREATED, NODE_CLONED].map(|id| unsafe {
+        _ = [MODULE_LOADED, NODE_CREATED, NODE_CLONED].map(|id| unsafe {
             (tracer.cupti.cuptiEnableCallback)(1, tracer.subscriber, RESOURCE, id)
         });
     }

@@ -5,9 +5,9 @@ use std::sync::{LazyLock, Mutex};
 
 use emberline_channel::Origin;
 
-use super::records::Recent;
 use super::{Handle, Tracer};
 use crate::gpu::{self, lock};
+use crate::recent::Recent;
 
 /// The beginning of `CUpti_GraphData`.
 #[repr(C)]

@@ -151,8 +151,8 @@ impl Tracer {
         }
         let switch =
             if is_on { self.cupti.cuptiActivityEnable } else { self.cupti.cuptiActivityDisable };
-        // SAFETY: the call takes no pointer.
         if let Some(status) = activity::KINDS
+            // SAFETY: the call takes no pointer.
             .map(|kind| unsafe { switch(kind) })
             .into_iter()
             .find(|&status| is_on && status != 0)

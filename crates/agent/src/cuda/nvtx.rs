@@ -2,7 +2,7 @@
 //! stack of ranges.
 
 use std::collections::BTreeSet;
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CString, c_char, c_void};
 use std::sync::Mutex;
 
 use crate::gpu::lock;
@@ -25,18 +25,9 @@ struct Attributes {
 
 const WIDE_MESSAGE: u32 = 2;
 
-fn narrow(text: *const c_char) -> String {
-    // SAFETY: NVTX demands a C string or null.
-    if text.is_null() {
-        "unnamed".into()
-    } else {
-        unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
-    }
-}
-
 fn wide(text: *const u32) -> String {
-    // SAFETY: NVTX demands a wide C string or null.
     let units = (0..).map_while(|index| {
+        // SAFETY: NVTX demands a wide C string or null.
         (!text.is_null()).then(|| unsafe { *text.add(index) }).filter(|&unit| unit != 0)
     });
     units.map(|unit| char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
@@ -48,7 +39,9 @@ fn message(attributes: Option<&Attributes>) -> String {
         Some(attributes) if attributes.message_type == WIDE_MESSAGE => {
             wide(attributes.message.cast())
         }
-        other => narrow(other.map_or(std::ptr::null(), |attributes| attributes.message.cast())),
+        other => {
+            ranges::text(other.map_or(std::ptr::null(), |attributes| attributes.message.cast()))
+        }
     }
 }
 
@@ -78,20 +71,20 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
     // By `NvtxCallbackModule`, and `NvtxCallbackIdCore` or `NvtxCallbackIdCore2`.
     let functions = table! {
         1 4: (attributes: Option<&Attributes>) -> u64 = ranges::start(|| message(attributes));
-        1 5: (text: *const c_char) -> u64 = ranges::start(|| narrow(text));
+        1 5: (text: *const c_char) -> u64 = ranges::start(|| ranges::text(text));
         1 6: (text: *const u32) -> u64 = ranges::start(|| wide(text));
         1 7: (id: u64) -> () = ranges::stop(id);
         1 8: (attributes: Option<&Attributes>) -> i32 = ranges::push(|| message(attributes));
-        1 9: (text: *const c_char) -> i32 = ranges::push(|| narrow(text));
+        1 9: (text: *const c_char) -> i32 = ranges::push(|| ranges::text(text));
         1 10: (text: *const u32) -> i32 = ranges::push(|| wide(text));
         1 11: () -> i32 = ranges::pop();
         5 2: (_: usize, attributes: Option<&Attributes>) -> u64 = ranges::start(|| message(attributes));
         5 3: (_: usize, id: u64) -> () = ranges::stop(id);
         5 4: (_: usize, attributes: Option<&Attributes>) -> i32 = ranges::push(|| message(attributes));
         5 5: (_: usize) -> i32 = ranges::pop();
-        5 10: (_: usize, text: *const c_char) -> *const c_char = register(narrow(text));
+        5 10: (_: usize, text: *const c_char) -> *const c_char = register(ranges::text(text));
         5 11: (_: usize, text: *const u32) -> *const c_char = register(wide(text));
-        5 12: (text: *const c_char) -> *const c_char = register(narrow(text));
+        5 12: (text: *const c_char) -> *const c_char = register(ranges::text(text));
         5 13: (text: *const u32) -> *const c_char = register(wide(text));
     };
     // SAFETY: table 1 holds the callbacks, and a module's table has `length` places for functions.

@@ -1,7 +1,6 @@
 //! Joins CUPTI's records of finished work to the calls that launched it.
 
 use std::ffi::CStr;
-use std::hash::Hash;
 use std::sync::{LazyLock, Mutex};
 
 use emberline_capture::{SpanKind, Time};
@@ -11,47 +10,14 @@ use foldhash::HashMap;
 
 use super::{Handle, TRACER, device, graphs};
 use crate::gpu::{self, lock};
+use crate::recent::Recent;
 use crate::thread::own_work;
 
 /// CUPTI gives a buffer back only when all the work in it has finished, so they are small.
 const BUFFER_WORDS: usize = 32 << 10;
-const MOST_RECENT: usize = 1 << 17;
 
 pub type Request = extern "C" fn(&mut *mut u8, &mut usize, &mut usize);
 pub type Complete = unsafe extern "C" fn(Handle, u32, *mut u8, usize, usize);
-
-/// A map that forgets what has not been used for long, so that its memory is bounded.
-pub struct Recent<K, V> {
-    new: HashMap<K, V>,
-    old: HashMap<K, V>,
-}
-
-impl<K, V> Default for Recent<K, V> {
-    fn default() -> Self {
-        Self { new: HashMap::default(), old: HashMap::default() }
-    }
-}
-
-impl<K: Eq + Hash + Copy, V> Recent<K, V> {
-    pub fn insert(&mut self, key: K, value: V) {
-        if self.new.len() >= MOST_RECENT {
-            std::mem::swap(&mut self.new, &mut self.old);
-            self.new.clear();
-        }
-        self.new.insert(key, value);
-    }
-
-    pub fn get(&mut self, key: &K) -> Option<&mut V> {
-        if let Some(value) = self.old.remove(key) {
-            self.insert(*key, value);
-        }
-        self.new.get_mut(key)
-    }
-
-    fn remove(&mut self, key: &K) -> Option<V> {
-        self.new.remove(key).or_else(|| self.old.remove(key))
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Launched {
@@ -102,11 +68,8 @@ pub fn cancel(correlation: u32) {
 /// After the last records, a graph that has had none held no work.
 pub fn forget_graph_launches() {
     let launches = std::mem::take(&mut *lock(&LAUNCHES));
-    let empty = launches
-        .new
-        .values()
-        .chain(launches.old.values())
-        .filter(|launch| launch.is_awaited && launch.what == Launched::Graph);
+    let empty =
+        launches.values().filter(|launch| launch.is_awaited && launch.what == Launched::Graph);
     gpu::send(&Message::Outstanding { change: -(empty.count() as i64) });
 }
 
@@ -200,10 +163,10 @@ impl Names {
             *self.paths.entry((activity.what, device)).or_insert_with(|| match activity.what {
                 What::Copy(name) => gpu::path(0, SpanKind::Copy, name.into(), None),
                 What::Kernel(shape) => {
-                    // SAFETY: the name is a C string that CUPTI keeps.
                     let name = if shape.name == 0 {
                         c"kernel"
                     } else {
+                        // SAFETY: the name is a C string that CUPTI keeps.
                         unsafe { CStr::from_ptr(shape.name as _) }
                     };
                     gpu::path(

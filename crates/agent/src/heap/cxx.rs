@@ -57,8 +57,8 @@ impl Operator {
         let plugin = module_of(caller.return_address() as _)
             .map_or(std::ptr::null(), |module| module.dli_fname);
         let libraries = [c"libstdc++.so.6".as_ptr(), c"libc++.so.1".as_ptr(), plugin].into_iter();
-        // SAFETY: the names are C strings. This loads nothing, and keeps what it finds loaded.
         let handles = libraries.filter_map(|name| {
+            // SAFETY: the names are C strings. This loads nothing, and keeps what it finds loaded.
             thread::own_work(|| unsafe { libc::dlopen(name, libc::RTLD_LAZY | libc::RTLD_NOLOAD) })
         });
         let mut scopes =

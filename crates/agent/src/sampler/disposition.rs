@@ -127,8 +127,8 @@ fn is_kept_open() -> bool {
 /// Unblocks the signal in this thread, which goes on believing what it did.
 pub fn unblock() {
     let mut old = set_of(0);
-    // SAFETY: both sets are whole.
     if is_kept_open()
+        // SAFETY: both sets are whole.
         && unsafe { next::pthread_sigmask(libc::SIG_UNBLOCK, &set_of(BIT), &mut old) } == 0
         && bits(&old) & BIT != 0
     {
@@ -166,10 +166,10 @@ fn replace_handler(sa_sigaction: sighandler_t, sa_flags: c_int) -> sighandler_t 
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
-    // SAFETY: as the caller promises.
     if is_ours(signal) {
         replace_handler(handler, libc::SA_RESTART)
     } else {
+        // SAFETY: as the caller promises.
         unsafe { next::signal(signal, handler) }
     }
 }
@@ -177,10 +177,10 @@ unsafe extern "C" fn signal(signal: c_int, handler: sighandler_t) -> sighandler_
 #[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn __sysv_signal(signal: c_int, handler: sighandler_t) -> sighandler_t {
     let flags = libc::SA_RESETHAND | libc::SA_NODEFER;
-    // SAFETY: as the caller promises.
     if is_ours(signal) {
         replace_handler(handler, flags)
     } else {
+        // SAFETY: as the caller promises.
         unsafe { next::__sysv_signal(signal, handler) }
     }
 }

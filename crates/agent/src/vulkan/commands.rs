@@ -52,9 +52,11 @@ pub struct Pools(Mutex<HashMap<vk::CommandPool, Pool>>);
 static BUFFERS: LazyLock<Mutex<HashMap<vk::CommandBuffer, Arc<Buffer>>>> =
     LazyLock::new(Mutex::default);
 
+type Latest = [Option<(vk::CommandBuffer, Arc<Buffer>)>; 4];
+
 thread_local! {
     /// The buffers that this thread has used last.
-    static RECENT: RefCell<[Option<(vk::CommandBuffer, Arc<Buffer>)>; 4]> = const { RefCell::new([const { None }; 4]) };
+    static RECENT: RefCell<Latest> = const { RefCell::new([const { None }; 4]) };
 }
 
 #[inline]
@@ -62,7 +64,7 @@ fn with_buffer<T>(
     handle: vk::CommandBuffer,
     work: impl FnOnce(&Buffer, &mut State) -> T,
 ) -> Option<T> {
-    let find = |recent: &RefCell<[Option<(vk::CommandBuffer, Arc<Buffer>)>; 4]>| {
+    let find = |recent: &RefCell<Latest>| {
         let recent = &mut *recent.try_borrow_mut().ok()?;
         let known = recent.iter().position(|entry| {
             entry

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 
 use anyhow::Result;
 use ash::vk;
+use emberline_counters::cupti;
 use emberline_record::{NamedEvent, Sampler};
 
 use crate::output::write_to;
@@ -22,7 +23,12 @@ use Check::{Absent, Limited, Works};
 pub fn run() -> Result<()> {
     let mut checks = vec![("Agent", agent())];
     checks.extend(cpu());
-    checks.extend([("Blocked stacks", blocked_stacks()), ("Vulkan", vulkan())]);
+    checks.extend([
+        ("Blocked stacks", blocked_stacks()),
+        ("Vulkan", vulkan()),
+        ("CUDA", cuda()),
+        ("ROCm", rocm()),
+    ]);
     let rows = checks.into_iter().map(|(part, check)| {
         let (state, detail) = match check {
             Works(detail) => ("works", detail),
@@ -86,6 +92,30 @@ fn blocked_stacks() -> Check {
                 .into(),
         ),
         level => Limited(format!("kernel.yama.ptrace_scope is {level}; they need 1, or root")),
+    }
+}
+
+fn cuda() -> Check {
+    let Some(driver) = cupti::Driver::start() else {
+        return Absent("there is no NVIDIA driver with a GPU".into());
+    };
+    let names =
+        driver.devices().into_iter().map(|device| device.name).collect::<Vec<_>>().join(", ");
+    match cupti::find(driver.major_version()) {
+        Some((_, path)) => Works(format!("{names}, through {}", path.display())),
+        None => Limited(format!("{names}: unless the program brings its own, {}", cupti::MISSING)),
+    }
+}
+
+fn rocm() -> Check {
+    const TESTED: &str =
+        "tracing has run on ROCm 6.3 over a stand-in for the driver, never on AMD hardware";
+    match std::fs::File::options().read(true).write(true).open("/dev/kfd") {
+        Ok(_) => Limited(TESTED.into()),
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            Absent("/dev/kfd is not yours to open; join the group `render`".into())
+        }
+        Err(_) => Absent(format!("there is no /dev/kfd ({TESTED})")),
     }
 }
 

@@ -6,6 +6,7 @@ mod doctor;
 mod export;
 mod flame;
 mod frames;
+mod inspect;
 mod kernels;
 mod pause;
 mod query;
@@ -38,6 +39,8 @@ pub enum Command {
     View(view::View),
     /// Write a profile in another tool's format
     Export(export::Export),
+    /// List the kernels of a GPU binary, with their needs and occupancy
+    Inspect(inspect::Inspect),
     /// Pause a recording that is running
     Pause(pause::Recorders),
     /// Resume a recording that is paused
@@ -62,6 +65,7 @@ impl Command {
             Self::Query(query) => query.run(),
             Self::View(view) => view.run(),
             Self::Export(export) => export.run(),
+            Self::Inspect(inspect) => inspect.run(),
             Self::Pause(recorders) => recorders.signal(emberline_record::PAUSE_SIGNAL),
             Self::Resume(recorders) => recorders.signal(emberline_record::RESUME_SIGNAL),
             Self::Doctor => doctor::run(),

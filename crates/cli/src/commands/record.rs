@@ -17,14 +17,17 @@ use emberline_record::{Agent, Error, NamedEvent, Options, Settings, Target};
 use crate::inputs::{self, duration};
 use crate::output::{Progress, say};
 
+const HSA_ENTRY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/HSA_ENTRY"));
 pub const PLAIN_AGENT: Agent = Agent {
     library: include_bytes!(env!("PLAIN_AGENT")),
     hash: env!("PLAIN_AGENT_HASH"),
+    hsa_entry: HSA_ENTRY,
     tracks_heap: false,
 };
 const HEAP_AGENT: Agent = Agent {
     library: include_bytes!(env!("HEAP_AGENT")),
     hash: env!("HEAP_AGENT_HASH"),
+    hsa_entry: HSA_ENTRY,
     tracks_heap: true,
 };
 

@@ -3,15 +3,18 @@
 #[macro_use]
 mod support;
 
+mod amd;
 mod cluster;
 mod commands;
 mod cpu;
 mod cuda;
+mod examples;
 mod exports;
 mod faults;
 mod gate;
 mod heap;
 mod imports;
+mod inspect;
 mod names;
 mod perf_data;
 mod process;

@@ -63,7 +63,7 @@ fn scene(lab: &Lab, options: &[&str], name: &str) -> Recorded {
     recorded
 }
 
-fn counts(capture: &Capture) -> BTreeMap<String, u64> {
+pub fn counts(capture: &Capture) -> BTreeMap<String, u64> {
     capture
         .csv(&["kernels", "--all", "--csv"])
         .iter()

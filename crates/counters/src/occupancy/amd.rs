@@ -35,7 +35,7 @@ impl Target {
         match self.version {
             _ if self.has_unified_registers() => (8, 512, 8),
             ..0x1000 => (10, 256, 4),
-            ..0x1030 => (20, 512 * halves, 4 * halves),
+            0x1000..0x1030 => (20, 512 * halves, 4 * halves),
             0x1100 | 0x1101 | 0x1151 | 0x1200.. => (16, 768 * halves, 12 * halves),
             _ => (16, 512 * halves, 8 * halves),
         }

@@ -29,10 +29,10 @@ pub trait Batch: Copy + Default {
 /// # Safety
 /// Unless the count is 0, the pointer is valid for it.
 pub unsafe fn slice<'a, T>(pointer: *const T, count: u32) -> &'a [T] {
-    // SAFETY: as the caller promises.
     if count == 0 || pointer.is_null() {
         &[]
     } else {
+        // SAFETY: as the caller promises.
         unsafe { std::slice::from_raw_parts(pointer, count as usize) }
     }
 }
@@ -46,8 +46,8 @@ pub unsafe fn chained(
     kind: vk::StructureType,
 ) -> impl Iterator<Item = *const vk::BaseInStructure<'static>> {
     let not_null = |link: *const vk::BaseInStructure<'static>| (!link.is_null()).then_some(link);
-    // SAFETY: as the caller promises.
     let links = std::iter::successors(not_null(next.cast()), move |&link| {
+        // SAFETY: as the caller promises.
         not_null(unsafe { (*link).p_next })
     });
     // SAFETY: likewise.

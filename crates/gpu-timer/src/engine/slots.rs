@@ -49,10 +49,10 @@ impl Slot {
         if lists.free[class].is_empty() {
             let arena =
                 gpu.slots.add_arena(&gpu.device, bytes.max(ARENA_BYTES), &mut lists.arenas)?;
-            // SAFETY: each offset lies inside the mapping.
             let place = |offset: u64| Place {
                 offset,
                 bytes,
+                // SAFETY: each offset lies inside the mapping.
                 mapped: unsafe { arena.mapped.byte_add(offset as usize) },
                 ..arena
             };

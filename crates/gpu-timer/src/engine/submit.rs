@@ -209,9 +209,8 @@ impl<T: Clone> Engine<T> {
             let earlier =
                 own.iter().filter_map(|queries| state.release(&self.gpu, queries, serial));
             // Another queue's reset could leave our copy waiting for ever.
-            execution.is_timed &= earlier
-                .inspect(|_| must_copy = true)
-                .fold(true, |is_alone, other| is_alone && other == queue);
+            execution.is_timed &=
+                earlier.inspect(|_| must_copy = true).filter(|&other| other != queue).count() == 0;
             execution.begins_group =
                 own.iter().any(|queries| queries.last_group.load(Relaxed) == state.serial);
             execution.is_timed &= !execution.begins_group || !has_fixed_length(execution.place.0);

@@ -131,8 +131,8 @@ fn online_cpus() -> Vec<i32> {
         .filter_map(|(low, high)| Some(low.parse().ok()?..=high.parse().ok()?))
         .flatten()
         .collect();
-    // SAFETY: the call has no requirements.
     if cpus.is_empty() {
+        // SAFETY: the call has no requirements.
         (0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) } as i32).collect()
     } else {
         cpus

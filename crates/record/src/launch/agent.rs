@@ -8,6 +8,8 @@ use emberline_channel::{ADDRESS_VARIABLE, Join, Variable};
 
 const FILE_NAME: &str = "libemberline_agent.so";
 
+const HSA_ENTRY_NAME: &str = "libemberline_hsa.so";
+
 /// A build of the agent.
 #[derive(Clone, Copy)]
 pub struct Agent {
@@ -15,6 +17,8 @@ pub struct Agent {
     pub library: &'static [u8],
     /// A hash of it.
     pub hash: &'static str,
+    /// The library through which ROCr calls it.
+    pub hsa_entry: &'static [u8],
     /// Whether it tracks the heap.
     pub tracks_heap: bool,
 }
@@ -38,6 +42,7 @@ impl Agent {
             },
         });
         install(&library, self.library)?;
+        install(&folder.join(HSA_ENTRY_NAME), self.hsa_entry)?;
         install(
             &folder.join("vulkan/implicit_layer.d/emberline.json"),
             manifest.to_string().as_bytes(),
@@ -77,7 +82,7 @@ pub fn variables(library: &Path, address: &str) -> Vec<Variable> {
         ),
         variable("CUDA_INJECTION64_PATH", library, Join::Yield, ""),
         variable("NVTX_INJECTION64_PATH", library, Join::Yield, ""),
-        variable("HSA_TOOLS_LIB", library, Join::Before(b' '), ""),
+        variable("HSA_TOOLS_LIB", &library.with_file_name(HSA_ENTRY_NAME), Join::Before(b' '), ""),
         // Where rocprofiler-register is installed, ROCr otherwise ignores HSA_TOOLS_LIB.
         variable("HSA_TOOLS_ROCPROFILER_V1_TOOLS", "1".as_ref(), Join::Yield, ""),
     ]

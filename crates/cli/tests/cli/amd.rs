@@ -1,0 +1,104 @@
+//! HIP programs on the real ROCr and HIP runtimes, over a stand-in for the kernel's driver.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use crate::support::*;
+
+fn hip_lab() -> Option<Lab> {
+    let (mut lab, libraries, clang) = (Lab::new(), tool("rocm/lib")?, program("clang-19")?);
+    program("ld.lld-19").and(program("clang-offload-bundler-19"))?;
+    let driver =
+        lab.build("amd/kfd_stand_in.c", &["-shared", "-fPIC", "-w", "-I/usr/include/libdrm"]);
+    let options = format!(
+        "-O2 -g -nogpuinc -nogpulib --offload-arch=gfx90a -o hip_cases -L{libraries} -Wl,-rpath,{libraries} -lamdhip64"
+    );
+    succeed(lab.command(&[clang, workload("amd/hip_cases.hip")]).args(options.split(' ')));
+    lab.set("LD_PRELOAD", &driver)
+        .set("FAKE_TOPO", &workload("amd/topology"))
+        .set("HSA_ENABLE_SDMA", "0");
+    Some(lab)
+}
+
+macro_rules! lab {
+    () => {
+        need!(hip_lab(), "ROCm, clang-19, clang-tools-19 and lld-19 are needed")
+    };
+}
+
+#[test]
+fn dispatches_copies_and_memory_of_threads_and_a_child_are_recorded() {
+    let lab = lab!();
+    let recorded = lab.record(&["--save-modules", "modules", "sh", "-c", "./hip_cases work; true"]);
+    let all = recorded.csv(&["kernels", "--each", "--csv"]);
+    let named = |name: &str| all.iter().filter(|row| &row["kernel"] == name).collect::<Vec<_>>();
+    let (reverse, nothing) = (named("reverse(float*)"), named("nothing()"));
+    assert_eq!((reverse.len(), nothing.len()), (30, 2), "{all:?}");
+    for row in &reverse {
+        let cells =
+            ["grid", "block", "shared_bytes", "occupancy", "limiter"].map(|column| &row[column]);
+        assert_eq!(cells, ["64x1x1", "256x1x1", "32768", "0.25", "shared-memory"]);
+        assert!(row.number("duration_ns") > 0.99e6, "the stand-in takes 1 ms: {row:?}");
+    }
+    let distinct =
+        |column: &str| reverse.iter().map(|row| &row[column]).collect::<BTreeSet<_>>().len();
+    assert!(distinct("thread") == 3 && distinct("queue") > 1);
+    // The program's own signal has the timestamps of its dispatch.
+    assert_near(
+        recorded.truth()["between_events_ns"].as_f64().unwrap(),
+        nothing[1].number("duration_ns"),
+        2e4,
+        "between events",
+    );
+
+    let folded = recorded.folded("gpu-time");
+    assert_eq!(
+        folded.under(&["on_own_stream", "[gpu] reverse*"]),
+        folded.under(&["[gpu] reverse*"])
+    );
+    assert_eq!(
+        folded.under(&["step", "main", "work", "[gpu] nothing*"]) as f64,
+        nothing[0].number("duration_ns")
+    );
+    assert!(
+        recorded.truth()["copied"] == 1 && folded.under(&["work", "[gpu] memcpy DtoH"]) > 0,
+        "{folded}"
+    );
+    let peak = recorded.folded("gpu-memory-peak");
+    assert_eq!(peak.under(&["briefly_holds"]), 64 << 20);
+    assert_eq!(recorded.folded("gpu-memory-leaked").under(&["briefly_holds"]), 0);
+    let losses = &recorded.report()["losses"];
+    assert!(
+        losses["invalid-timestamps"] == 0
+            && losses["unfinished-gpu-work"].as_u64().unwrap_or(0) == 0,
+        "{losses}"
+    );
+
+    for binary in ["modules", "hip_cases"] {
+        let rows = Capture(lab.path(binary)).csv(&["inspect", "--csv"]);
+        let row = rows.iter().find(|row| &row["kernel"] == "reverse(float*)").unwrap();
+        assert_eq!(
+            ["registers", "scalar_registers", "occupancy"]
+                .map(|column| &row[column] == &reverse[0][column]),
+            [true; 3]
+        );
+    }
+}
+
+#[test]
+fn filters_and_the_programs_own_window_choose_dispatches() {
+    let lab = lab!();
+    let kernels = |arguments: &[&str]| lab.record(arguments).report()["gpu"]["kernels"].clone();
+    assert_eq!(kernels(&["--paused", "./hip_cases", "window"]), 2);
+    assert_eq!(kernels(&["--kernel", "reverse", "--max-kernels", "12", "./hip_cases", "work"]), 12);
+}
+
+#[test]
+fn a_queue_that_never_finishes_is_given_up_and_reported() {
+    let (lab, start) = (lab!(), Instant::now());
+    let report = lab.record(&["./hip_cases", "hang"]).report();
+    assert!(
+        report["losses"]["unfinished-gpu-work"] == 1 && start.elapsed() < Duration::from_secs(60),
+        "{report}"
+    );
+}

@@ -1,0 +1,29 @@
+"""HIP on an AMD GPU."""
+
+import shutil
+
+import pytest
+from conftest import WORKLOADS
+
+
+@pytest.fixture(scope="module")
+def program(lab):
+    if not shutil.which("hipcc"):
+        pytest.skip("needs an AMD GPU and hipcc")
+    source = WORKLOADS / "amd/hip_cases.hip"
+    lab.run("hipcc", "-O2", "-g", "-nogpuinc", "--offload-arch=native", source, "-o", "hip_cases")
+    return lab.folder / "hip_cases"
+
+
+def test_dispatches_have_their_stacks_and_the_programs_own_times(lab, program):
+    capture = lab.record(program, "work")
+    reverse = capture.kernel("reverse")
+    assert reverse["count"] == "30"
+    assert capture.under("gpu-time", "on_own_stream", "reverse") == int(reverse["total_ns"])
+    last = [row for row in capture.rows("kernels", "--each") if "nothing" in row["kernel"]][-1]
+    assert int(last["duration_ns"]) == pytest.approx(capture.truth["between_events_ns"], abs=1000)
+    assert capture.under("gpu-memory-peak", "briefly_holds") == 64 << 20
+
+
+def test_the_program_opens_and_closes_a_window(lab, program):
+    assert lab.record("--paused", program, "window").kernel("nothing")["count"] == "2"
