@@ -26,7 +26,8 @@ def vulkan() -> Iterator[list[str]]:
 
 def hip() -> Iterator[list[str]]:
     rocm, folder = output([ROOT / "scripts/install-tools"]).strip() + "/rocm/lib", WORKLOADS / "amd"
-    driver = build(folder / "kfd_stand_in.c", "-shared", "-fPIC", "-w", "-I/usr/include/libdrm")
+    output(["ln", "-s", "/usr/include/libdrm", "drm"])
+    driver = build(folder / "kfd_stand_in.c", "-shared", "-fPIC", "-w", "-I.", "-Idrm")
     options = f"-O2 -nogpuinc -nogpulib --offload-arch=gfx90a -L{rocm} -Wl,-rpath,{rocm} -lamdhip64"
     output(["clang-19", folder / "hip_cases.hip", "-o", "hip_cases", *options.split()])
     stand_in = {"LD_PRELOAD": str(driver), "FAKE_TOPO": f"{folder}/topology"}

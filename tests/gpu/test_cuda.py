@@ -46,7 +46,7 @@ def test_windows_lose_nothing_and_leave_no_cost(lab):
         ("tiny", "200")
     ]
     assert capture.truth["after_us"] < 1.15 * capture.truth["before_us"]
-    early = "SELECT count(*) FROM spans WHERE issued > start + 2000"
+    early = "SELECT count(*) FROM kernels WHERE launch_ns > start_ns + 2000"
     assert capture.read("query", "--sql", early).split()[-1] == "0"
 
 
@@ -86,7 +86,9 @@ def test_saved_modules_and_executables_can_be_inspected(lab):
         capture.path = binary
         kernels = last_json(capture.read("inspect", "--json").replace("\n", ""))["kernels"]
         found = next(kernel for kernel in kernels if "with_tile" in kernel["name"])
-        assert (found["registers"], found["shared_bytes"]) == (int(tile["registers"]), 12000)
+        # The driver gives a thread at least 16 registers.
+        assert max(found["registers"], 16) == int(tile["registers"])
+        assert found["shared_bytes"] == 12000
     assert "EXIT" in capture.read("inspect", "--disassemble")
 
 

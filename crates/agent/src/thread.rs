@@ -27,6 +27,9 @@ pub struct State {
     /// The size that `operator new` was asked for, plus one, while it rounds that up for `malloc`.
     #[cfg(feature = "heap")]
     pub new_size: Cell<usize>,
+    /// The block that an allocation hook has seen last.
+    #[cfg(feature = "heap")]
+    pub latest_block: Cell<usize>,
     routine: Cell<usize>,
     stack_top: Cell<u64>,
     pub sampler: sampler::ThreadState,

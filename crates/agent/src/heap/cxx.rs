@@ -79,13 +79,17 @@ impl Operator {
     #[inline(always)]
     unsafe fn allocate(&self, arguments: [usize; 3], is_aligned: bool, caller: &Caller) -> Block {
         let ((real, is_direct), size) = (self.get(caller), arguments[0]);
-        if !is_direct && (is_aligned || size == 0) {
-            thread::current().new_size.set(size.wrapping_add(1));
+        let state = thread::current();
+        if is_direct {
+            state.latest_block.set(0);
+        } else if is_aligned || size == 0 {
+            state.new_size.set(size.wrapping_add(1));
         }
         // SAFETY: as the caller promises.
         let block = unsafe { real(size, arguments[1], arguments[2]) };
-        thread::current().new_size.set(0);
-        if is_direct {
+        state.new_size.set(0);
+        // Even such an allocator's operator may have called one of our hooks.
+        if is_direct && (block.is_null() || state.latest_block.get() != block.addr()) {
             Call::track(PoolTag::HEAP, caller, || {}, |call| call.obtained(block, size));
         }
         block

@@ -37,6 +37,7 @@ pub(super) fn real_malloc() -> *mut c_void {
 fn allocate(size: usize, caller: &Caller, real: impl Fn() -> Block + Copy) -> Block {
     Call::track(PoolTag::HEAP, caller, real, |call| {
         let block = real();
+        call.state.latest_block.set(block.addr());
         call.obtained(
             block,
             call.state.new_size.take().checked_sub(1).map_or(size, |asked| asked.min(size)),

@@ -79,9 +79,9 @@ api! {
     core 7 fn iterate_agents(Visitor, Data) -> Status;
     core 8 fn agent_info(Handle, u32, &mut [u8; 64]) -> Status;
     core 9 fn create_queue(Handle, u32, u32, Data, Data, u32, u32, &mut Handle) -> Status;
+    core 40 fn destroy_signal(Handle) -> Status;
     core 42 fn load_signal(Handle) -> i64;
     core 43 fn store_signal(Handle, i64) -> ();
-    core 69 fn subtract_from_signal(Handle, i64) -> ();
     core 88 fn freeze(Handle, *const c_char) -> Status;
     core 95 fn symbol_info(Handle, u32, Data) -> Status;
     core 96 fn iterate_symbols(Handle, InnerVisitor, Data) -> Status;
@@ -90,8 +90,7 @@ api! {
     amd 4 fn time_queue(Handle, i32) -> Status;
     amd 5 fn time_copies(bool) -> Status;
     amd 6 fn dispatch_times(Handle, Handle, &mut [u64; 2]) -> Status;
-    amd 7 fn copy_times(Handle, *mut [u64; 2]) -> Status;
-    amd 9 fn on_signal(Handle, u32, i64, unsafe extern "C" fn(i64, Data) -> bool, Data) -> Status;
+    amd 7 fn copy_times(Handle, &mut [u64; 2]) -> Status;
     amd 14 fn iterate_pools(Handle, Visitor, Data) -> Status;
     amd 15 fn allocate(Handle, usize, u32, *mut usize) -> Status;
     amd 16 fn free(usize) -> Status;

@@ -1,28 +1,29 @@
-//! Learns when work ran, from a signal of ours that it completes.
+//! Learns when work ran, from the timestamps in the signal that it completes.
 //!
-//! Where the program gave no signal, our thread looks at ours now and then. Where it gave one, ROCr
-//! calls us as ours completes, and we complete the program's, with the same timestamps.
+//! Work with no signal gets one of ours. The program's own is left in place, since anything else would
+//! change when, or in what order, the program sees its work finish. Such a signal is read when it has
+//! completed, and at the latest just before it is used again or destroyed.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use emberline_channel::{Loss, Message, Place, Work, monotonic};
+use foldhash::HashMap;
 
-use super::api::{Data, Handle};
-use super::{copies, real};
+use super::api::{Handle, Status};
+use super::real;
 use crate::gpu::{self, lock};
 use crate::thread::own_work;
 
 const INTERVAL: Duration = Duration::from_millis(5);
 const MOST_WAIT: Duration = Duration::from_millis(9500);
-const LESS_THAN: u32 = 2;
 /// The attribute of a signal that raises no interrupt.
 const GPU_ONLY: u64 = 1;
 /// From `hsa_system_info_t`: the time, and its frequency.
 const CLOCK: [u32; 2] = [2, 3];
-/// Where an `amd_signal_t` has its two timestamps.
-const STAMPS: usize = 32;
+/// How far ROCr's idea of the GPU's clock may be off.
+const CLOCK_SLACK: u64 = 5_000;
 
 /// Where a signal's times come from.
 #[derive(Clone, Copy)]
@@ -36,23 +37,20 @@ pub struct Pending {
     timer: Timer,
     queue: u32,
     work: Work,
-    pub ours: Handle,
-    /// The program's signal, or 0.
-    theirs: Handle,
 }
 
-/// Signals that are free: those that we poll, and those that interrupt.
-static SPARE: Mutex<[Vec<Handle>; 2]> = Mutex::new([Vec::new(), Vec::new()]);
-static NEW: Mutex<Vec<Pending>> = Mutex::new(Vec::new());
-/// What is being polled. Whoever holds this may use the runtime.
-static POLLED: Mutex<Vec<Pending>> = Mutex::new(Vec::new());
-static RUNNING: AtomicUsize = AtomicUsize::new(0);
+static SPARE: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
+/// Work on signals of ours: what launching threads have added, and what is being polled.
+static NEW: Mutex<Vec<(Handle, Pending)>> = Mutex::new(Vec::new());
+static POLLED: Mutex<Vec<(Handle, Pending)>> = Mutex::new(Vec::new());
+/// Work on the program's signals, which last as long as they are in here.
+static BORROWED: LazyLock<Mutex<HashMap<Handle, Pending>>> = LazyLock::new(Mutex::default);
 /// The process in which the runtime is up, or 0.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
 pub fn start() -> std::io::Result<()> {
     OWNER.store(std::process::id(), Ordering::Relaxed);
-    gpu::at_exit(finish);
+    gpu::at_exit(drain);
     gpu::spawn("emberline-hsa", || {
         while OWNER.load(Ordering::Relaxed) != 0 {
             std::thread::sleep(INTERVAL);
@@ -62,72 +60,59 @@ pub fn start() -> std::io::Result<()> {
 }
 
 /// Waits for the last work, for a while. The recorder reports what has not come back.
-pub extern "C" fn finish() {
+extern "C" fn drain() {
+    static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
     let deadline = Instant::now() + MOST_WAIT;
-    if OWNER.compare_exchange(std::process::id(), 0, Ordering::Relaxed, Ordering::Relaxed).is_ok() {
+    let is_up = OWNER.load(Ordering::Relaxed) == std::process::id();
+    own_work(|| {
+        while is_up && !HAS_GIVEN_UP.load(Ordering::Relaxed) && poll() > 0 {
+            std::thread::sleep(INTERVAL / 10);
+            HAS_GIVEN_UP.store(Instant::now() > deadline, Ordering::Relaxed);
+        }
+    });
+}
+
+/// The runtime is being shut down, and its signals with it.
+pub fn finish() {
+    drain();
+    OWNER.store(0, Ordering::Relaxed);
+    let mut polled = lock(&POLLED);
+    (*polled, *lock(&NEW), *lock(&BORROWED), *lock(&SPARE)) = Default::default();
+}
+
+/// Says that the program is about to use its signal for something else.
+#[inline]
+pub fn settle(signal: Handle) {
+    if signal != 0 {
         own_work(|| {
-            while poll() > 0 && Instant::now() < deadline {
-                std::thread::sleep(INTERVAL / 10);
-            }
-            let mut polled = lock(&POLLED);
-            (*polled, *lock(&NEW), *lock(&SPARE)) = Default::default();
-            RUNNING.store(0, Ordering::Relaxed);
+            lock(&BORROWED).remove(&signal).map(|pending| pending.report(signal, &Clock::now()))
         });
     }
 }
 
-/// Takes the current stack, and a signal for the work.
-#[inline(always)]
-pub fn prepare(timer: Timer, queue: u32, path: u32, bytes: u64, theirs: Handle) -> Option<Pending> {
-    let spare = lock(&SPARE)[usize::from(theirs != 0)].pop();
-    let ours = spare.or_else(|| {
-        let (mut signal, attributes) = (0, if theirs == 0 { GPU_ONLY } else { 0 });
-        // SAFETY: the call only writes the handle.
-        (unsafe { (real().create_signal)(1, 0, std::ptr::null_mut(), attributes, &mut signal) }
-            == 0)
-            .then_some(signal)
-    })?;
-    let work =
-        Work { path, origin: gpu::origin(), issued: monotonic(), amount: bytes, ..Work::default() };
-    Some(Pending { timer, queue, work, ours, theirs })
-}
-
-/// Awaits the work, and gives the signal that it has to complete.
-pub fn watch(pending: Pending) -> Handle {
-    unsafe extern "C" fn completed(_: i64, pending: Data) -> bool {
-        // SAFETY: the box is the one below, and a handler that gives `false` is called once.
-        own_work(|| unsafe { Box::from_raw(pending.cast::<Pending>()) }.complete(&Clock::now()));
-        false
-    }
-    let ours = pending.ours;
-    RUNNING.fetch_add(1, Ordering::Relaxed);
-    gpu::send(&Message::Outstanding { change: 1 });
-    if pending.theirs == 0 {
-        lock(&NEW).push(pending);
-    } else {
-        // SAFETY: the signal is ours.
-        unsafe {
-            (real().on_signal)(
-                ours,
-                LESS_THAN,
-                1,
-                completed,
-                Box::into_raw(Box::new(pending)).cast(),
-            )
-        };
-    }
-    ours
+pub unsafe extern "C" fn destroy_signal(signal: Handle) -> Status {
+    settle(signal);
+    // SAFETY: the argument is the program's.
+    unsafe { (real().destroy_signal)(signal) }
 }
 
 /// Reports what has finished, and tells how much has not.
 fn poll() -> usize {
+    // SAFETY: a signal lasts as long as it is listed.
+    let has_completed = |signal| unsafe { (real().load_signal)(signal) } < 1;
     let (mut polled, mut clock) = (lock(&POLLED), None);
     polled.append(&mut lock(&NEW));
-    // SAFETY: the signals are ours.
-    let finished =
-        polled.extract_if(.., |pending| unsafe { (real().load_signal)(pending.ours) } < 1);
-    finished.for_each(|pending| pending.complete(clock.get_or_insert_with(Clock::now)));
-    RUNNING.load(Ordering::Relaxed)
+    for (signal, pending) in polled.extract_if(.., |(signal, _)| has_completed(*signal)) {
+        pending.report(signal, clock.get_or_insert_with(Clock::now));
+        // SAFETY: the signal is ours, and nothing will complete it.
+        unsafe { (real().store_signal)(signal, 1) };
+        lock(&SPARE).push(signal);
+    }
+    let mut borrowed = lock(&BORROWED);
+    for (signal, pending) in borrowed.extract_if(|signal, _| has_completed(*signal)) {
+        pending.report(signal, clock.get_or_insert_with(Clock::now));
+    }
+    polled.len() + borrowed.len()
 }
 
 /// ROCr's clock beside ours.
@@ -139,12 +124,14 @@ struct Clock {
 
 impl Clock {
     fn now() -> Self {
-        let [ticks, frequency] = CLOCK.map(|attribute| {
+        let ask = |attribute| {
             let mut value = 0;
             // SAFETY: the call only writes the number.
             unsafe { (real().system_info)(attribute, &mut value) };
             value
-        });
+        };
+        // Our clock comes last, so that a delay makes work seem late, and never before its launch.
+        let [ticks, frequency] = CLOCK.map(ask);
         Self { ticks, frequency: frequency.max(1), time: monotonic() }
     }
 
@@ -156,30 +143,53 @@ impl Clock {
 }
 
 impl Pending {
-    fn complete(self, clock: &Clock) {
-        let mut ticks = [0; 2];
-        // SAFETY: a signal's handle is the address of its `amd_signal_t`, and the program's lasts until
-        // it is completed.
-        unsafe {
-            let stamps = |signal: Handle| (signal as usize + STAMPS) as *mut [u64; 2];
-            match self.timer {
-                Timer::Dispatch(agent) if *stamps(self.ours) != [0; 2] => {
-                    _ = (real().dispatch_times)(agent, self.ours, &mut ticks)
-                }
-                Timer::Dispatch(_) => {}
-                Timer::Copy if (real().copy_times)(self.ours, &mut ticks) == 0 => {
-                    copies::remember(self.theirs, Some(ticks))
-                }
-                Timer::Copy => {}
-            }
-            if self.theirs != 0 {
-                *stamps(self.theirs) = *stamps(self.ours);
-                (real().subtract_from_signal)(self.theirs, 1);
-            }
-            *stamps(self.ours) = [0; 2];
+    /// Work that the current thread is about to issue.
+    #[inline(always)]
+    pub fn new(timer: Timer, queue: u32, path: u32, bytes: u64) -> Self {
+        Self {
+            timer,
+            queue,
+            work: Work {
+                path,
+                origin: gpu::origin(),
+                issued: monotonic(),
+                amount: bytes,
+                ..Work::default()
+            },
         }
+    }
+
+    /// Awaits it on the program's signal, or with 0 on one of ours, and gives the signal to use.
+    pub fn watch(self, theirs: Handle) -> Handle {
+        let create = || {
+            let mut signal = 0;
+            // SAFETY: the call only writes the handle.
+            let status = unsafe {
+                (real().create_signal)(1, 0, std::ptr::null_mut(), GPU_ONLY, &mut signal)
+            };
+            (status == 0).then_some(signal)
+        };
+        gpu::send(&Message::Outstanding { change: 1 });
+        if theirs != 0 {
+            lock(&BORROWED).insert(theirs, self);
+            return theirs;
+        }
+        let spare = lock(&SPARE).pop();
+        spare.or_else(create).inspect(|&ours| lock(&NEW).push((ours, self))).unwrap_or(0)
+    }
+
+    fn report(self, signal: Handle, clock: &Clock) {
+        let mut ticks = [0; 2];
+        // SAFETY: the signal is alive, and the calls only write the times.
+        let status = unsafe {
+            match self.timer {
+                Timer::Dispatch(agent) => (real().dispatch_times)(agent, signal, &mut ticks),
+                Timer::Copy => (real().copy_times)(signal, &mut ticks),
+            }
+        };
         let [start, end] = ticks.map(|ticks| clock.time_of(ticks));
-        if ticks[0] != 0 && start <= end {
+        // A signal that is shared, or used again too soon, has the times of earlier work.
+        if status == 0 && self.work.issued <= start + CLOCK_SLACK && start <= end {
             gpu::send(&Message::Work {
                 place: Place::Queue(self.queue),
                 work: Work { start, end, ..self.work },
@@ -188,15 +198,5 @@ impl Pending {
             gpu::count_loss(Loss::InvalidTimestamps, 1);
         }
         gpu::send(&Message::Outstanding { change: -1 });
-        self.cancel();
-        _ = RUNNING
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |running| running.checked_sub(1));
-    }
-
-    /// Gives its signal back.
-    pub fn cancel(self) {
-        // SAFETY: the signal is ours, and nothing will complete it.
-        unsafe { (real().store_signal)(self.ours, 1) };
-        lock(&SPARE)[usize::from(self.theirs != 0)].push(self.ours);
     }
 }

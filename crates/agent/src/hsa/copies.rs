@@ -1,34 +1,13 @@
 //! Copies that go to a GPU's copy engines. Those that HIP does with a kernel are seen as kernels.
 
-use std::sync::{LazyLock, Mutex};
-
 use emberline_capture::SpanKind;
 use emberline_channel::Message;
 
 use super::api::{Data, Handle, Status};
-use super::completion::{self, Timer};
+use super::completion::{self, Pending, Timer};
 use super::{gpu_of, real};
-use crate::gpu::{self, lock};
-use crate::recent::Recent;
+use crate::gpu;
 use crate::thread::own_work;
-
-/// The times of the latest copy that each of the program's signals stood for.
-static TIMES: LazyLock<Mutex<Recent<Handle, Option<[u64; 2]>>>> = LazyLock::new(Mutex::default);
-
-pub fn remember(signal: Handle, times: Option<[u64; 2]>) {
-    lock(&TIMES).insert(signal, times);
-}
-
-pub unsafe extern "C" fn times(signal: Handle, times: *mut [u64; 2]) -> Status {
-    // SAFETY: the arguments are the program's.
-    unsafe {
-        match own_work(|| *lock(&TIMES).get(&signal)?).flatten().zip(times.as_mut()) {
-            Some((known, times)) => *times = known,
-            None => return (real().copy_times)(signal, times),
-        }
-    }
-    0
-}
 
 /// The program cannot turn timestamps off.
 pub unsafe extern "C" fn keep_timing(_: bool) -> Status {
@@ -40,10 +19,9 @@ fn timed(
     [to, from]: [Handle; 2],
     bytes: usize,
     signal: Handle,
-    copy: impl FnOnce(Handle) -> Status,
+    copy: impl FnOnce() -> Status,
 ) -> Status {
     let prepare = || {
-        remember(signal, None);
         // ROCr does not touch the signal of an empty copy.
         let (name, gpu) = match [from, to]
             .map(|agent| gpu_of(agent).filter(|_| gpu::is_recording() && bytes > 0 && signal != 0))
@@ -57,17 +35,16 @@ fn timed(
             gpu::send(&Message::Queue { id, device: gpu.id, name: "copies", clock_error: 0 });
             id
         });
-        completion::prepare(
+        Some(Pending::new(
             Timer::Copy,
             queue,
             gpu::path(0, SpanKind::Copy, name.into(), None),
             bytes as u64,
-            signal,
-        )
+        ))
     };
-    let Some(pending) = own_work(prepare).flatten() else { return copy(signal) };
-    let status = copy(pending.ours);
-    own_work(|| if status == 0 { _ = completion::watch(pending) } else { pending.cancel() });
+    completion::settle(signal);
+    let (pending, status) = (own_work(prepare).flatten(), copy());
+    own_work(|| pending.filter(|_| status == 0).map(|pending| pending.watch(signal)));
     status
 }
 
@@ -83,7 +60,7 @@ pub unsafe extern "C" fn copy(
     signal: Handle,
 ) -> Status {
     // SAFETY: the arguments are the program's.
-    timed([to, from], bytes, signal, |signal| unsafe {
+    timed([to, from], bytes, signal, || unsafe {
         (real().copy)(target, to, source, from, bytes, count, after, signal)
     })
 }
@@ -102,7 +79,7 @@ pub unsafe extern "C" fn copy_on_engine(
     is_forced: bool,
 ) -> Status {
     // SAFETY: the arguments are the program's.
-    timed([to, from], bytes, signal, |signal| unsafe {
+    timed([to, from], bytes, signal, || unsafe {
         (real().copy_on_engine)(
             target, to, source, from, bytes, count, after, signal, engine, is_forced,
         )

@@ -62,7 +62,7 @@ unsafe extern "C" fn emberline_hsa_load(tables: &Tables) -> bool {
             free: memory::free,
             copy: copies::copy,
             copy_on_engine: copies::copy_on_engine,
-            copy_times: copies::times,
+            destroy_signal: completion::destroy_signal,
             time_copies: copies::keep_timing,
             ..api
         });

@@ -1,14 +1,14 @@
-//! Queues whose packets pass through us. A dispatch only gets another completion signal.
+//! Queues whose packets pass through us. A dispatch with no completion signal gets one.
 
 use std::sync::{Arc, Mutex};
 
 use emberline_capture::{Launch, SpanKind};
-use emberline_channel::{Loss, Message};
+use emberline_channel::Message;
 use emberline_counters::code_object::Kernel;
 use foldhash::HashMap;
 
 use super::api::{Data, Handle, Packet, Status, Writer};
-use super::completion::{self, Timer};
+use super::completion::{self, Pending, Timer};
 use super::{Gpu, gpu_of, kernels, real};
 use crate::gpu::{self, lock};
 use crate::thread::own_work;
@@ -93,6 +93,7 @@ unsafe extern "C" fn on_packets(
     // SAFETY: ROCr gives so many packets, and the data that we registered.
     unsafe {
         for &(mut packet) in std::slice::from_raw_parts(packets, count as usize) {
+            completion::settle(packet.signal);
             if packet.header as u8 == DISPATCH && gpu::wants_kernels() {
                 own_work(|| (*queue.cast::<Queue>()).watch(&mut packet));
             }
@@ -104,16 +105,9 @@ unsafe extern "C" fn on_packets(
 impl Queue {
     #[inline(always)]
     fn watch(&self, packet: &mut Packet) {
-        match completion::prepare(
-            Timer::Dispatch(self.gpu.agent),
-            self.id,
-            self.path(packet),
-            0,
-            packet.signal,
-        ) {
-            Some(work) => packet.signal = completion::watch(work),
-            None => gpu::count_loss(Loss::UntimedGpuWork, 1),
-        }
+        packet.signal =
+            Pending::new(Timer::Dispatch(self.gpu.agent), self.id, self.path(packet), 0)
+                .watch(packet.signal);
     }
 
     fn path(&self, packet: &Packet) -> u32 {

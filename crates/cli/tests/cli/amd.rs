@@ -8,8 +8,8 @@ use crate::support::*;
 fn hip_lab() -> Option<Lab> {
     let (mut lab, libraries, clang) = (Lab::new(), tool("rocm/lib")?, program("clang-19")?);
     program("ld.lld-19").and(program("clang-offload-bundler-19"))?;
-    let driver =
-        lab.build("amd/kfd_stand_in.c", &["-shared", "-fPIC", "-w", "-I/usr/include/libdrm"]);
+    std::os::unix::fs::symlink("/usr/include/libdrm", lab.path("drm")).unwrap();
+    let driver = lab.build("amd/kfd_stand_in.c", &["-shared", "-fPIC", "-w", "-I.", "-Idrm"]);
     let options = format!(
         "-O2 -g -nogpuinc -nogpulib --offload-arch=gfx90a -o hip_cases -L{libraries} -Wl,-rpath,{libraries} -lamdhip64"
     );

@@ -9,7 +9,9 @@ fn bad_input_gets_one_clear_error() {
     newer[8] = 99;
     std::fs::write(lab.path("newer"), newer).unwrap();
     std::fs::write(lab.path("junk"), b"\x01\x02 no profile").unwrap();
-    for (input, cause) in [("newer", "newer"), ("junk", "not a"), ("absent", "No such file")] {
+    for (input, cause) in
+        [("newer", "newer"), ("junk", "none of the formats"), ("absent", "No such file")]
+    {
         let message = lab.error(&["report", input]);
         assert!(
             message.contains(input) && message.replacen(input, "", 1).contains(cause),
@@ -37,12 +39,12 @@ fn the_default_name_never_overwrites_a_capture() {
     assert!(lab.path("true.ember").exists() && lab.path("").read_dir().unwrap().count() == 2);
 }
 
-/// It is of `tests/workloads/train.py` on an H100, in format version 1.
+/// It is of `tests/workloads/frameworks.py transformer` on an H100, in format version 1.
 #[test]
 fn a_capture_of_the_first_format_opens_whole() {
     let capture = Capture(project("tests/fixtures/pytorch.ember"));
     let report = capture.report();
-    assert_eq!((&report["complete"], &report["gpu"]["kernels"]), (&true.into(), &49_465.into()));
+    assert_eq!((&report["complete"], &report["gpu"]["kernels"]), (&true.into(), &8220.into()));
     assert_eq!(report["totals"]["tensor-peak"], 187_901_952);
     capture.folded("gpu-time").assert_share(&["train_step (*"], 100.0, 1.0);
     assert!(capture.remarks().contains("launch-bound"));

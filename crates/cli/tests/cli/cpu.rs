@@ -78,7 +78,7 @@ fn an_ordinary_user_with_no_locked_memory_to_spare_gets_a_true_profile() {
     let record =
         ["prlimit", "--memlock=65536", "./emberline", "record", "-o", "user.ember", &program, "50"];
     let output = lab.command(&[user, &record].concat()).output().unwrap();
-    let recorded = Recorded { output, capture: Capture(lab.path("user.ember")) }.succeeded();
+    let recorded = lab.recorded(output, lab.path("user.ember")).succeeded();
     check_cpu_truth(&recorded, "recurse_deep", "cpu-time", 3.0);
 }
 

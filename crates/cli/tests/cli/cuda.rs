@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-fn replay(options: &[&str], end: &[&str]) -> (Lab, Recorded) {
+fn replay(options: &[&str], end: &[&str]) -> Recorded {
     let mut lab = Lab::new();
     let library = lab.path("libcuda.so.1").display().to_string();
     std::fs::rename(
@@ -12,15 +12,13 @@ fn replay(options: &[&str], end: &[&str]) -> (Lab, Recorded) {
     .unwrap();
     let player = lab.build("cupti/replay.c", &["-DPLAYER", &library, "-Wl,-rpath,$ORIGIN"]);
     let tape = project("tests/fixtures/cupti-h100.tape");
-    let recorded = lab
-        .set("EMBERLINE_CUPTI", &library)
-        .try_record(&[options, &[&player, tape.to_str().unwrap()], end].concat());
-    (lab, recorded)
+    lab.set("EMBERLINE_CUPTI", &library)
+        .try_record(&[options, &[&player, tape.to_str().unwrap()], end].concat())
 }
 
 #[test]
 fn real_records_give_kernels_copies_waits_and_occupancy() {
-    let (_lab, recorded) = replay(&[], &[]);
+    let recorded = replay(&[], &[]);
     let gpu = &recorded.report()["gpu"];
     assert_eq!((&gpu["kernels"], &gpu["copies"]), (&34.into(), &11.into()));
     assert!(
@@ -48,17 +46,17 @@ fn real_records_give_kernels_copies_waits_and_occupancy() {
 
 #[test]
 fn a_filter_and_a_limit_choose_kernels() {
-    let (_lab, recorded) = replay(&["--kernel", "^fmak", "--max-kernels", "7"], &[]);
+    let recorded = replay(&["--kernel", "^fmak", "--max-kernels", "7"], &[]);
     let rows = recorded.csv(&["kernels", "--csv", "--each"]);
     assert!(
         rows.len() == 7 && rows.iter().all(|row| &row["kernel"] == "fmak(float*, int)"),
         "{rows:?}"
     );
-    assert_eq!(replay(&["--paused"], &[]).1.report()["gpu"]["kernels"], 0);
+    assert_eq!(replay(&["--paused"], &[]).report()["gpu"]["kernels"], 0);
 }
 
 #[test]
 fn kernels_that_a_crash_loses_are_counted() {
-    let (_lab, recorded) = replay(&[], &["crash"]);
+    let recorded = replay(&[], &["crash"]);
     assert_eq!(recorded.report()["losses"]["unfinished-gpu-work"], 34);
 }

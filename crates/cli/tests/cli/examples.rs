@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::support::*;
-use crate::vulkan::{counts, vulkan_lab};
+use crate::vulkan::{counts, outline, vulkan_lab};
 
 /// Builds a target of the workspace, and gives the path of `file`.
 fn built(arguments: &[&str], file: &str) -> String {
@@ -56,12 +56,6 @@ fn a_wgpu_program_gives_the_same_result_with_its_passes_under_its_lines() {
         project("examples/wgpu/life.py").display().to_string(),
     );
     let recorded = lab.record(&[&python, &script]);
-    let outline = |output: &str| {
-        output
-            .lines()
-            .map(|line| line.split("Object 0").next().unwrap().to_owned())
-            .collect::<Vec<_>>()
-    };
     assert_eq!(
         outline(&text(&recorded.output.stdout)),
         outline(&succeed(&mut lab.command(&[&python, &script])))

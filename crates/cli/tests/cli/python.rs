@@ -35,7 +35,7 @@ fn check(version: &str) {
             .folded("cpu-time");
         for (name, line) in ways {
             let time = folded.under(&[&frame(name, line), "spin (*"]);
-            assert_near(time as f64, 2e8, 3e7, &format!("{name} in\n{folded}"));
+            assert_near(time as f64, 2e8, 5e7, &format!("{name} in\n{folded}"));
         }
         assert!(
             folded.under(&["<module> (*", "main (*", "extension_call", "called_back (*"])

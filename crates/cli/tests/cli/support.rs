@@ -4,6 +4,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::rc::Rc;
 
 use serde_json::Value;
 
@@ -80,13 +81,13 @@ pub fn assert_near(actual: f64, expected: f64, tolerance: f64, what: &str) {
 
 /// A scratch folder, in which every command runs.
 pub struct Lab {
-    folder: tempfile::TempDir,
+    folder: Rc<tempfile::TempDir>,
     environment: Vec<(String, String)>,
 }
 
 impl Lab {
     pub fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), environment: Vec::new() }
+        Self { folder: tempfile::tempdir().unwrap().into(), environment: Vec::new() }
     }
 
     /// Sets a variable for all later commands.
@@ -101,7 +102,10 @@ impl Lab {
 
     pub fn command(&self, words: &[impl AsRef<OsStr>]) -> Command {
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).current_dir(&self.folder).envs(self.environment.iter().cloned());
+        command
+            .args(&words[1..])
+            .current_dir(self.folder.path())
+            .envs(self.environment.iter().cloned());
         command
     }
 
@@ -162,7 +166,11 @@ impl Lab {
             arguments,
         ]
         .concat();
-        Recorded { output: self.command(&words).output().unwrap(), capture: Capture(capture) }
+        self.recorded(self.command(&words).output().unwrap(), capture)
+    }
+
+    pub fn recorded(&self, output: Output, capture: PathBuf) -> Recorded {
+        Recorded { output, capture: Capture(capture), _folder: self.folder.clone() }
     }
 
     /// Records a program that must succeed.
@@ -176,6 +184,7 @@ impl Lab {
 pub struct Recorded {
     pub output: Output,
     pub capture: Capture,
+    _folder: Rc<tempfile::TempDir>,
 }
 
 impl Recorded {

@@ -1,6 +1,6 @@
 //! The Vulkan layer, on lavapipe and under the validation layer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
@@ -63,6 +63,11 @@ fn scene(lab: &Lab, options: &[&str], name: &str) -> Recorded {
     recorded
 }
 
+/// The lines of a program's output, without the addresses that messages of validation hold.
+pub fn outline(output: &str) -> BTreeSet<&str> {
+    output.lines().filter_map(|line| line.split("0x").next()).collect()
+}
+
 pub fn counts(capture: &Capture) -> BTreeMap<String, u64> {
     capture
         .csv(&["kernels", "--all", "--csv"])
@@ -83,8 +88,9 @@ fn every_run_of_every_awkward_command_buffer_is_timed() {
         ("devices", "physics", 30),
         ("queues", "vkCmdFillBuffer", 5),
     ];
-    for lab in [lab!(vulkan_lab()), lab!(faulty_lab("wrap"))] {
-        for (name, range, count) in cases {
+    // Lavapipe waits for all work before it gives the host a result, so the gate would stay shut.
+    for (lab, left_out) in [(lab!(vulkan_lab()), ""), (lab!(faulty_lab("")), "gated")] {
+        for (name, range, count) in cases.into_iter().filter(|case| case.0 != left_out) {
             let recorded = scene(&lab, &[], name);
             assert_eq!(
                 counts(&recorded).get(range),
@@ -231,16 +237,7 @@ fn glmark2_through_zink_draws_the_same_pictures() {
         .set("GALLIUM_DRIVER", "zink");
     let glmark = ["glmark2", "--validate", "-b", "build", "-b", "texture", "-b", "shading"];
     let recorded = lab.record_through(&["xvfb-run", "-a"], &glmark).succeeded();
-    // Messages of validation hold addresses, so only their beginnings are compared.
-    let lines = |output: &str| {
-        output
-            .lines()
-            .map(|line| line.split("Object 0").next().unwrap().to_owned())
-            .collect::<std::collections::BTreeSet<_>>()
-    };
-    assert_eq!(
-        lines(&text(&recorded.output.stdout)),
-        lines(&succeed(lab.command(&["xvfb-run", "-a"]).args(glmark)))
-    );
+    let plain = succeed(lab.command(&["xvfb-run", "-a"]).args(glmark));
+    assert_eq!(outline(&text(&recorded.output.stdout)), outline(&plain));
     assert!(recorded.folded("gpu-time").total() > 0);
 }
