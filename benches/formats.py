@@ -155,7 +155,7 @@ def gate() -> None:
             output(record("old.ember", program, "500", "0"))
             output(record("new.ember", program, "500", slower))
             command = [EMBERLINE, "diff", "old.ember", "new.ember", "--fail-above", "10%", "--json"]
-            verdict = json.loads(subprocess.run(command, cwd=SCRATCH, capture_output=True).stdout)
+            verdict = json.loads(subprocess.run(command, cwd=SCRATCH, capture_output=True, check=False).stdout)
             failures += verdict["regression"]
             named += "changing_half" in verdict["causes"]
         rows.append([name, str(pairs), str(failures), str(named)])
