@@ -77,13 +77,17 @@ pub(super) fn text(value: &str) -> Cow<'_, str> {
 #[inline]
 pub(super) fn nanoseconds(text: &str) -> Option<Moment> {
     let exactly = || {
-        let (whole, part) = text.split_once('.').unwrap_or((text, ""));
-        part.bytes().all(|digit| digit.is_ascii_digit()).then_some(())?;
-        let digit =
-            |at: usize| part.as_bytes().get(at).map_or(0, |digit| Moment::from(digit - b'0'));
-        let part = 100 * digit(0) + 10 * digit(1) + digit(2) + Moment::from(digit(3) >= 5);
-        let whole = whole.parse::<Moment>().ok()?.checked_mul(1000)?;
-        if text.starts_with('-') { whole.checked_sub(part) } else { whole.checked_add(part) }
+        let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+        let (whole, part) =
+            digits.split_at(digits.iter().take_while(|digit| digit.is_ascii_digit()).count());
+        let part = if part.is_empty() { part } else { part.strip_prefix(b".")? };
+        // With 16 digits and three more, the sum still fits 64 bits.
+        ((1..=16).contains(&whole.len()) && part.iter().all(u8::is_ascii_digit)).then_some(())?;
+        let whole = whole.iter().fold(0, |sum, digit| 10 * sum + u64::from(digit - b'0'));
+        let digit = |at: usize| part.get(at).map_or(0, |digit| u64::from(digit - b'0'));
+        let part = 100 * digit(0) + 10 * digit(1) + digit(2) + u64::from(digit(3) >= 5);
+        let time = Moment::try_from(1000 * whole + part).ok()?;
+        Some(if text.starts_with('-') { -time } else { time })
     };
     let roughly =
         || Some((text.parse::<f64>().ok()? * 1e3).round()).filter(|time| time.abs() < 9e18);

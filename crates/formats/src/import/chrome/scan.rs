@@ -17,6 +17,16 @@ pub(super) struct Scanner<'a> {
     pub at: usize,
 }
 
+/// The bytes of numbers, and of words like `null` and `NaN`.
+const IS_IN_WORD: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0u8);
+    while byte.is_ascii() {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'+');
+        byte += 1;
+    }
+    table
+};
+
 /// The high bit of the lowest byte of `word` that is `byte`, and perhaps of some above it.
 #[inline]
 fn matches(word: u64, byte: u8) -> u64 {
@@ -30,20 +40,24 @@ impl<'a> Scanner<'a> {
         Self { text, at: 0 }
     }
 
+    /// Moves to the next byte that is not `unwanted`, and gives it.
     #[inline(always)]
-    fn byte(&self) -> Result<u8, Stop> {
-        self.text.as_bytes().get(self.at).copied().ok_or(Stop::End)
+    fn skip(&mut self, unwanted: impl Fn(u8) -> bool) -> Result<u8, Stop> {
+        let (bytes, mut at) = (self.text.as_bytes(), self.at);
+        while let Some(&byte) = bytes.get(at) {
+            if !unwanted(byte) {
+                self.at = at;
+                return Ok(byte);
+            }
+            at += 1;
+        }
+        Err(Stop::End)
     }
 
     /// Moves to the next byte that is no space, and gives it.
     #[inline(always)]
     fn peek(&mut self) -> Result<u8, Stop> {
-        loop {
-            match self.byte()? {
-                b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
-                byte => return Ok(byte),
-            }
-        }
+        self.skip(|byte| byte <= b' ')
     }
 
     #[inline(always)]
@@ -56,29 +70,33 @@ impl<'a> Scanner<'a> {
     /// Moves from inside a string to just after it.
     #[inline(always)]
     fn leave_string(&mut self) -> Result<(), Stop> {
+        let (bytes, mut at) = (self.text.as_bytes(), self.at);
         loop {
-            let rest = self.text.as_bytes().get(self.at..).unwrap_or_default();
-            if let Some(word) = rest.first_chunk().copied().map(u64::from_le_bytes) {
+            while let Some(word) = bytes.get(at..at + 8).and_then(<[u8]>::first_chunk) {
+                let word = u64::from_le_bytes(*word);
                 let found = matches(word, b'"') | matches(word, b'\\');
-                if found == 0 {
-                    self.at += 8;
-                    continue;
+                if found != 0 {
+                    at += found.trailing_zeros() as usize / 8;
+                    break;
                 }
-                self.at += found.trailing_zeros() as usize / 8;
+                at += 8;
             }
-            let byte = self.byte()?;
-            self.at += 1 + usize::from(byte == b'\\');
-            if byte == b'"' {
-                return Ok(());
+            match bytes.get(at).ok_or(Stop::End)? {
+                b'"' => break,
+                b'\\' => at += 2,
+                _ => at += 1,
             }
         }
+        self.at = at + 1;
+        Ok(())
     }
 
     /// Moves from an opening bracket to just after the one that closes it.
     fn leave_brackets(&mut self) -> Result<(), Stop> {
         let mut depth = 0usize;
         loop {
-            let byte = self.byte()?;
+            // With the bit that tells them apart set, both kinds of bracket are braces.
+            let byte = self.skip(|byte| byte != b'"' && !matches!(byte | 0x20, b'{' | b'}'))?;
             self.at += 1;
             match byte {
                 b'"' => {
@@ -89,9 +107,8 @@ impl<'a> Scanner<'a> {
                     }
                 }
                 b'{' | b'[' => depth += 1,
-                b'}' | b']' if depth == 1 => return Ok(()),
-                b'}' | b']' => depth -= 1,
-                _ => {}
+                _ if depth == 1 => return Ok(()),
+                _ => depth -= 1,
             }
         }
     }
@@ -103,12 +120,7 @@ impl<'a> Scanner<'a> {
         match first {
             b'"' => self.expect(b'"').and_then(|()| self.leave_string())?,
             b'{' | b'[' => self.leave_brackets()?,
-            _ => {
-                while matches!(self.byte()?, b'0'..=b'9' | b'.' | b'-' | b'+' | b'a'..=b'z' | b'A'..=b'Z')
-                {
-                    self.at += 1;
-                }
-            }
+            _ => drop(self.skip(|byte| IS_IN_WORD[usize::from(byte)])?),
         }
         self.text.get(start..self.at).filter(|text| !text.is_empty()).ok_or(Stop::Invalid(start))
     }

@@ -88,7 +88,7 @@ fn number<T: std::str::FromStr>(value: &str) -> Option<T> {
 
 #[inline]
 fn shape(value: &str) -> Option<[u32; 3]> {
-    let mut sizes = value.strip_prefix('[')?.strip_suffix(']')?.split(',');
+    let mut sizes = value.strip_prefix('[')?.strip_suffix(']')?.split([',']);
     let mut next = || number(sizes.next()?.trim_ascii());
     Some([next()?, next()?, next()?])
 }
@@ -133,7 +133,7 @@ pub(super) fn add_work(
     });
     // Old releases have `stream 7` for a thread, and a wait for the whole device has stream -1.
     let [device, stream] = [device, stream]
-        .map(|id| number::<i64>(id.trim_start_matches("stream ")).unwrap_or(0) as u32);
+        .map(|id| number::<i64>(id.strip_prefix("stream ").unwrap_or(id)).unwrap_or(0) as u32);
     let (kind, launch) = match category {
         Category::Kernel => (SpanKind::Kernel, Some(launch)),
         Category::Copy => (SpanKind::Copy, None),
