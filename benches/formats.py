@@ -8,11 +8,14 @@ import csv
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import dropwhile
 from pathlib import Path
 
 from measure import EMBERLINE, SCRATCH, WORKLOADS, Command, build, compare, output, record, table
@@ -100,30 +103,39 @@ def chrome_trace() -> Path:
     return path
 
 
+@cache
+def comparable(function: str, module: str | None) -> str:
+    """What both tools should call a frame. The C library has several names for most functions."""
+    if any(library in (module or "") for library in ["/libc.so", "/ld-linux"]):
+        return "libc"
+    if function.startswith("[") or "+0x" in function or function.endswith("@plt"):
+        return "?"
+    return re.split(r"[(<@.]", function.replace("(anonymous namespace)", ""))[0].split(" ")[-1]
+
+
+@cache
+def their_frame(line: str) -> str:
+    function, module = line.strip().split(" ", 1)[1].rsplit(" (", 1)
+    return comparable(function, module)
+
+
 def agreement(path: Path) -> float:
-    """The share of samples whose functions, inlined ones apart, are those that `perf script` gives.
+    """The share of samples with the stack that `perf script` gives, apart from inlined functions."""
 
-    A frame that either cannot name counts as unknown, and C++ parameters are left out.
-    """
+    def stack(frames: Iterable[str]) -> tuple[str, ...]:
+        # Where an unwind fails, perf adds the word that it failed on.
+        return tuple(dropwhile(lambda frame: frame == "?", frames))
 
-    def plain(name: str) -> str:
-        is_unknown = name.startswith("[") or "+0x" in name or name.endswith("@plt")
-        return "?" if is_unknown else name.split("(")[0].split("@")[0].split("<")[0].split(" ")[-1]
-
-    script = output(["perf", "script", "-i", path, "--no-inline", "-F", "ip,sym"])
-    theirs = Counter(
-        tuple(plain(line.strip().split(" ", 1)[1]) for line in reversed(block.strip().splitlines()))
-        for block in script.split("\n\n")
-        if block.strip()
-    )
-    sql = """SELECT n, (SELECT json_group_array(function ORDER BY depth) FROM stack_frames f
-                        WHERE f.stack_id = s.stack_id AND NOT inlined AND kind != 'marker')
+    script = output(["perf", "script", "-i", path, "--no-inline", "-F", "ip,sym,dso"])
+    theirs: Counter[tuple[str, ...]] = Counter()
+    for sample, count in Counter(script.strip().split("\n\n")).items():
+        theirs[stack(map(their_frame, reversed(sample.strip().splitlines())))] += count
+    sql = """SELECT n, (SELECT json_group_array(json_array(function, module) ORDER BY depth)
+                        FROM stack_frames f WHERE f.stack_id = s.stack_id AND NOT inlined)
              FROM (SELECT stack_id, count(*) n FROM samples GROUP BY 1) s"""
     ours: Counter[tuple[str, ...]] = Counter()
-    for count, names in list(
-        csv.reader(output([EMBERLINE, "query", path, "--sql", sql]).splitlines())
-    )[1:]:
-        ours[tuple(map(plain, json.loads(names)))] += int(count)
+    for row in list(csv.reader(output([EMBERLINE, "query", path, "--sql", sql]).splitlines()))[1:]:
+        ours[stack(comparable(*frame) for frame in json.loads(row[1]))] += int(row[0])
     return (ours & theirs).total() / ours.total()
 
 
@@ -155,7 +167,9 @@ def gate() -> None:
             output(record("old.ember", program, "500", "0"))
             output(record("new.ember", program, "500", slower))
             command = [EMBERLINE, "diff", "old.ember", "new.ember", "--fail-above", "10%", "--json"]
-            verdict = json.loads(subprocess.run(command, cwd=SCRATCH, capture_output=True, check=False).stdout)
+            verdict = json.loads(
+                subprocess.run(command, cwd=SCRATCH, capture_output=True, check=False).stdout
+            )
             failures += verdict["regression"]
             named += "changing_half" in verdict["causes"]
         rows.append([name, str(pairs), str(failures), str(named)])

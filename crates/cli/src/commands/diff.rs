@@ -184,7 +184,7 @@ fn story(diff: &Diff, change: Change) -> String {
 fn write_tables(diff: &Diff, output: &mut dyn Write) -> Result<()> {
     let noise = units::percent(diff.total.noise, diff.total.old);
     let noise =
-        if diff.total.old == 0 { String::new() } else { format!("; chance explains {noise}") };
+        if diff.total.old == 0 { String::new() } else { format!(", with noise of ±{noise}") };
     writeln!(output, "\n{}: {}{noise}", printable(&diff.metric), story(diff, diff.total))?;
     if let Some([old, new]) = diff.frames.filter(|[old, new]| old != new) {
         writeln!(output, "Old values are scaled from {old} frames to {new}.")?;

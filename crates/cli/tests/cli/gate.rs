@@ -83,6 +83,9 @@ fn frames_are_compared_one_with_another_allowing_for_their_spread() {
     record("uneven", &[20, 220].repeat(10));
     let statuses = ["longer", "slower", "uneven"].map(|new| gate(&lab, &["steady", new]).0);
     assert_eq!(statuses, [0, 1, 0]);
+    record("warming", &[&[900], &[100; 19][..]].concat());
+    record("warming-slower", &[&[900], &[130; 19][..]].concat());
+    assert_eq!(gate(&lab, &["warming", "warming-slower"]).0, 1);
     assert!(gate(&lab, &["steady", "slower"]).1.contains("range [gpu] shadows: "));
 }
 

@@ -8,6 +8,8 @@ use crate::{Metric, Selection};
 
 /// Fewer frames say nothing of their spread.
 const FEWEST_FRAMES: usize = 8;
+/// These load and compile in every run alike. Taken for spread, they would hide any regression.
+const WARM_UP_FRAMES: usize = 2;
 
 pub(super) struct Noise {
     /// How many frames were presented, if they are enough to compare one by one.
@@ -47,7 +49,11 @@ impl Noise {
         };
         let frames = Frames::new(selection).frames;
         if frames.len() >= FEWEST_FRAMES {
-            noise.relative = relative_variance(frames.iter().map(of_frame));
+            noise.relative = relative_variance(frames[WARM_UP_FRAMES..].iter().map(of_frame));
+            if *metric == Metric::GpuTime {
+                // The spread of the spans is part of that of their frames, and has the warm-up in it.
+                (noise.per_unit, noise.by_name) = Default::default();
+            }
         }
         let presented = frames.iter().filter(|frame| frame.swapchain.is_some()).count();
         noise.frames = (presented >= FEWEST_FRAMES).then_some(presented as u64);
@@ -87,7 +93,7 @@ impl Noise {
     pub fn variance(&self, name: Option<&str>, value: u64) -> f64 {
         let value = value as f64;
         let of_spans = name.and_then(|name| self.by_name.get(name).copied());
-        // Both measure the same scatter, in different ways.
+        // A count of samples and the spread of frames measure the same scatter.
         of_spans.unwrap_or(self.per_unit * value).max(self.relative * value * value)
     }
 }
