@@ -21,6 +21,7 @@ pub mod ranks;
 mod selection;
 mod spans;
 pub mod summary;
+pub mod timeline;
 mod tree;
 pub mod units;
 

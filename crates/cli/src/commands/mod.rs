@@ -11,6 +11,7 @@ mod pause;
 mod query;
 mod record;
 mod report;
+mod view;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,8 @@ pub enum Command {
     Diff(diff::Compare),
     /// Answer SQL over the tables of a profile
     Query(query::Query),
+    /// Explore a profile in the browser
+    View(view::View),
     /// Write a profile in another tool's format
     Export(export::Export),
     /// Pause a recording that is running
@@ -57,6 +60,7 @@ impl Command {
             Self::Frames(frames) => frames.run(),
             Self::Diff(diff) => return diff.run(),
             Self::Query(query) => query.run(),
+            Self::View(view) => view.run(),
             Self::Export(export) => export.run(),
             Self::Pause(recorders) => recorders.signal(emberline_record::PAUSE_SIGNAL),
             Self::Resume(recorders) => recorders.signal(emberline_record::RESUME_SIGNAL),

@@ -18,4 +18,5 @@ mod process;
 mod public_samples;
 mod python;
 mod traces;
+mod view;
 mod vulkan;
