@@ -19,7 +19,8 @@ use super::{Cause, Import};
 
 /// Whether text that begins so is JSON. Folded stacks may begin with `[unknown]`.
 pub fn is_json(start: &str) -> bool {
-    let mut marks = start.chars().filter(|character| !character.is_whitespace());
+    let mut marks =
+        start.chars().filter(|character| !matches!(character, ' ' | '\n' | '\r' | '\t'));
     matches!(
         (marks.next(), marks.next()),
         (Some('{'), Some('"' | '}') | None) | (Some('['), Some('{' | ']') | None)
