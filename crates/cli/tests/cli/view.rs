@@ -189,6 +189,16 @@ fn a_baseline_is_matched_by_path_even_under_another_program_name() {
 }
 
 #[test]
+fn a_baseline_from_another_folder_matches_line_for_line_and_namesakes_stay_apart() {
+    let lab = Lab::new();
+    write_capture(&lab, "old.ember", &[("f@/old/a.c", 1), ("g@x/b.c", 2), ("g@y/b.c", 3)]);
+    write_capture(&lab, "new.ember", &[("f@/new/a.c", 30), ("g@x/b.c", 20), ("g@y/b.c", 10)]);
+    let server = Server::of(&lab, &["new.ember", "--baseline", "old.ember"]);
+    let rows = &server.ask("functions?metric=cpu-time&by=line")["rows"];
+    assert_eq!(column(rows, ["own", "ownBefore"]), json!([[30, 1], [20, 2], [10, 3]]));
+}
+
+#[test]
 fn senseless_questions_get_an_answer_or_a_reason_and_never_a_crash() {
     let lab = Lab::new();
     write_capture(&lab, "a.ember", &[("main", 5)]);

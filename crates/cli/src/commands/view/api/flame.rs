@@ -1,8 +1,9 @@
 //! The part of a call tree that is wide enough to see.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
@@ -24,6 +25,8 @@ pub struct Tree {
     /// A hash of each node's path, which names it in URLs and finds it in another profile.
     keys: Vec<u64>,
     by_key: OnceLock<HashMap<u64, NodeId>>,
+    /// Likewise for each label.
+    pub hashes: Vec<u64>,
     hotspots: Vec<OnceLock<Vec<Hotspot>>>,
 }
 
@@ -34,16 +37,7 @@ impl Tree {
         let metrics = selection.metrics();
         let options = TreeOptions { grouping, inverted, interpreter_frames: false };
         let calls = CallTree::new(&selection, &metrics, options);
-        // Two builds of one program often have two names, and should still be compared.
-        let is_one_program =
-            calls.labels.all().iter().filter(|label| label.kind.is_none()).count() <= 2;
-        let hash = |label: &Label| {
-            let mut hasher = DefaultHasher::new();
-            (label.kind, (label.kind.is_some() || !is_one_program).then_some(&label.text))
-                .hash(&mut hasher);
-            hasher.finish()
-        };
-        let hashes: Vec<u64> = calls.labels.all().iter().map(hash).collect();
+        let hashes = label_hashes(calls.labels.all());
         let mut keys = vec![0u64; calls.nodes().len()];
         for node in calls.nodes().skip(1) {
             let parent = keys[calls.parent(node).unwrap_or_default().index()];
@@ -51,7 +45,7 @@ impl Tree {
             keys[node.index()] = mixed ^ hashes[calls.label_id(node).0 as usize];
         }
         let hotspots = vec![OnceLock::new(); metrics.len()];
-        Self { calls, metrics, keys, by_key: OnceLock::new(), hotspots }
+        Self { calls, metrics, keys, by_key: OnceLock::new(), hashes, hotspots }
     }
 
     pub fn hotspots(&self, metric: usize) -> &[Hotspot] {
@@ -104,6 +98,32 @@ impl Tree {
         }
         sum
     }
+}
+
+/// A label's text with its file's name in place of its path.
+fn without_folder<'a>(label: &'a Label) -> Cow<'a, str> {
+    match label.file.rsplit_once('/') {
+        Some((_, name)) => label.text.replace(label.file, name).into(),
+        None => Cow::Borrowed(&label.text),
+    }
+}
+
+/// Two builds of one program often have two names and two folders, and should still be compared. So
+/// those count only where they tell two labels apart.
+fn label_hashes(labels: &[Label]) -> Vec<u64> {
+    fn hash(value: impl Hash) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+    }
+    // The first label is the root's.
+    let loose = labels.iter().enumerate().map(|(index, label)| {
+        hash((index == 0, label.kind.map(|kind| (kind, without_folder(label)))))
+    });
+    let (mut hashes, mut counts) = (Vec::from_iter(loose), HashMap::<u64, u32>::default());
+    hashes.iter().for_each(|&loose| *counts.entry(loose).or_default() += 1);
+    for (shared, label) in hashes.iter_mut().zip(labels).filter(|(loose, _)| counts[*loose] > 1) {
+        *shared = hash((label.kind, &label.text));
+    }
+    hashes
 }
 
 pub fn matcher(search: &str) -> impl Fn(&Label) -> bool {
@@ -184,17 +204,10 @@ pub fn answer(viewer: &Viewer, question: &Question) -> Result<String> {
     Ok(serde_json::to_string(&Flame { metrics, labels, nodes, matched })?)
 }
 
-/// A label, with its file's name in place of its path wherever the text is for show.
 pub fn describe(label: &Label) -> Value {
-    let file_name = label.file.rsplit('/').next().unwrap_or_default();
-    let text = if label.file.is_empty() {
-        label.text.clone()
-    } else {
-        label.text.replace(label.file, file_name).into()
-    };
     json!({
         "name": whole_name(&label.text),
-        "short": short(&text),
+        "short": short(&without_folder(label)),
         "kind": label.kind,
         "where": if label.file.is_empty() { label.module } else { label.file },
         "inlined": label.is_inlined,

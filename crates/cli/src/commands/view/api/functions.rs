@@ -25,13 +25,13 @@ pub fn list(viewer: &Viewer, question: &Question) -> Result<Value> {
     trees[0].metric(question).context(NO_METRIC)?;
     let matches = matcher(question.search.as_deref().unwrap_or_default());
     // The own value and the total, in the profile and in the baseline.
-    let mut functions = HashMap::<&str, (&Label, [[u64; 2]; 2])>::default();
+    let mut functions = HashMap::<u64, (&Label, [[u64; 2]; 2])>::default();
     for (side, tree) in trees.iter().enumerate() {
         for spot in tree.metric(question).into_iter().flat_map(|metric| tree.hotspots(metric)) {
             let label = &tree.calls.labels[spot.label];
             if matches(label) {
-                let values = &mut functions.entry(&label.text).or_insert((label, [[0; 2]; 2])).1;
-                values[side] = [spot.own, spot.total].max(values[side]);
+                let entry = functions.entry(tree.hashes[spot.label.0 as usize]);
+                entry.or_insert((label, [[0; 2]; 2])).1[side] = [spot.own, spot.total];
             }
         }
     }
