@@ -3,5 +3,20 @@
 #[macro_use]
 mod support;
 
+mod cluster;
+mod commands;
 mod cpu;
+mod cuda;
+mod exports;
+mod faults;
+mod gate;
+mod heap;
+mod imports;
+mod names;
+mod perf_data;
+mod process;
+mod public_samples;
+mod python;
+mod traces;
 mod view;
+mod vulkan;

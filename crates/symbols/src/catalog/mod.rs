@@ -26,6 +26,8 @@ pub struct ModuleHandle(pub(crate) usize);
 pub enum Resolved {
     /// A frame of the program.
     Frame(FrameId),
+    /// A frame of a GPU vendor's tracing library, through which the agent is called.
+    Tracer(FrameId),
     /// Code of the profiler's agent.
     Profiler,
 }
@@ -145,6 +147,9 @@ impl Catalog {
         }
         let resolved = match self.locate(space, address) {
             Some((module, _)) if self.modules[module].is_profiler => Resolved::Profiler,
+            Some((module, relative)) if self.modules[module].is_tracer => {
+                Resolved::Tracer(self.frame(module, relative, writer))
+            }
             Some((module, relative)) => Resolved::Frame(self.frame(module, relative, writer)),
             None => Resolved::Frame(self.compiled_code(space).frame(address, writer)),
         };
@@ -253,6 +258,11 @@ impl Catalog {
                     writer.note(format!(
                         "{path} was replaced, deleted or unreadable, so its frames have no names."
                     ));
+                } else if index != KERNEL {
+                    writer.note(
+                        "Frames in binaries that this machine lacks, or has in another build, are named \
+                         after their file. `perf archive` packs the binaries for ~/.debug.",
+                    );
                 }
             }
             let kind = match index {
