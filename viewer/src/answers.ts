@@ -20,6 +20,7 @@ export interface About extends Times {
   baseline: string | null;
   complete: boolean;
   hasLosses: boolean;
+  hasPython: boolean;
   firstView: View;
 }
 

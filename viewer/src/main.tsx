@@ -54,9 +54,10 @@ function Page({ about }: { about: About }) {
   const named = (view?: View) => views.find(([name]) => name === view);
   const first = isStandalone && !about.baseline ? "overview" : about.firstView;
   const [view, title, Shown] = named(state.view) ?? named(first) ?? ["overview", "", Overview];
+  const command = about.command.replace(/(^| )\/\S*\//g, "$1");
   useEffect(() => {
-    document.title = `${title} · ${about.command.slice(0, 60)} · Emberline`;
-  }, [title, about]);
+    document.title = `${title} · ${command.slice(0, 60)} · Emberline`;
+  }, [title, command]);
   useKeys(({ key }) => {
     const chosen = views[Number(key) - 1];
     if (chosen) go({ view: chosen[0] });
@@ -75,7 +76,7 @@ function Page({ about }: { about: About }) {
           ))}
         </nav>
         <span class="command" title={about.command}>
-          {about.command}
+          {command}
         </span>
         <RangeChip state={state} />
         {(!about.complete || about.hasLosses) && (

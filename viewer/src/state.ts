@@ -17,6 +17,7 @@ export interface State {
   by?: string;
   inverted?: string;
   swapped?: string;
+  python?: string;
   zoom?: string;
   function?: string;
   sort?: string;

@@ -76,6 +76,9 @@ withFixture("pytorch.ember", (capture, visit, server) => {
     await page.getByRole("link", { name: "Who launches it" }).click();
     await settled(page);
     assert.match(await page.locator("output").innerText(), /; [1-9].* under matches/);
+    await page.getByRole("button", { name: "Hide native frames" }).click();
+    await settled(page);
+    assert.match(await card(page, "Calls").locator("tbody tr").first().innerText(), /\.py\)/);
     await page.getByRole("searchbox").fill("train.py");
     await settled(page);
     assert.match(await card(page, "Source").innerText(), /tests\/workloads\/train\.py[\s\S]*\(/);
@@ -84,7 +87,10 @@ withFixture("pytorch.ember", (capture, visit, server) => {
   test("the overview and memory show the GPU and its tensors", async (t) => {
     const page = await visit(t, "view=overview");
     assert.match(await card(page, "Findings").innerText(), /GPU 0 .* was busy/);
-    await open(page, "Memory");
+    await page.getByRole("link", { name: /of gpu-memory is held/ }).click();
+    assert.equal(await page.getByRole("button", { pressed: true }).innerText(), "gpu-memory");
+    await page.getByRole("button", { name: "tensor" }).click();
+    await settled(page);
     assert.equal(await page.getByRole("button", { pressed: true }).innerText(), "tensor");
     await page.mouse.click(...(await pointIn(page.getByLabel("Live bytes over time"), 0.9, 0.5)));
     assert.match(await card(page, "Held at that moment").innerText(), /train\.py:\d+/);

@@ -114,6 +114,7 @@ impl TreeArgs {
             grouping,
             inverted: self.inverted,
             interpreter_frames: self.interpreter_frames,
+            ..TreeOptions::default()
         }
     }
 }

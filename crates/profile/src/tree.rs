@@ -14,6 +14,8 @@ pub struct TreeOptions {
     pub inverted: bool,
     /// Whether to show the Python interpreter's own frames in stacks that have Python frames.
     pub interpreter_frames: bool,
+    /// Whether such stacks lose their native frames too, which leaves GPU work right under Python.
+    pub hides_native: bool,
 }
 
 /// A node of a [`CallTree`]. A parent's id is lower than its children's.
@@ -127,7 +129,12 @@ impl<'a> CallTree<'a> {
                 let mut node = known[stack.index()].1;
                 while let Some(stack) = unknown.pop() {
                     let frame = tables.stacks[stack].frame;
-                    if !hides || tables.frames[frame].kind != FrameKind::Interpreter {
+                    let is_hidden = match tables.frames[frame].kind {
+                        FrameKind::Interpreter => hides,
+                        FrameKind::Native | FrameKind::Kernel => hides && options.hides_native,
+                        _ => false,
+                    };
+                    if !is_hidden {
                         node = labels
                             .of_frame(frame)
                             .iter()

@@ -13,7 +13,9 @@ import { fillOfHue, GREW, KINDS, layOut, matchedValue, SHRANK } from "./layout";
 
 const GROUPINGS = ["function", "line", "address"];
 
-const flip = (state: State, name: "inverted" | "swapped") =>
+type Switch = "inverted" | "swapped" | "python";
+
+const flip = (state: State, name: Switch) =>
   go({ [name]: state[name] ? "" : "1", zoom: name === "swapped" ? state.zoom : "" });
 
 function legendOf({ labels }: Flame, isDifferential: boolean): [string, string][] {
@@ -68,7 +70,7 @@ function Picture({ flame, asked, about, state }: ViewProps & { flame: Flame; ask
 function Controlled({ metrics, by, ...view }: ViewProps & { metrics: Metric[]; by: string }) {
   const { about, state } = view;
   const metric = metrics.find(({ name }) => name === state.metric) ?? (metrics[0] as Metric);
-  const question = { ...rangeOf(state), metric: metric.name, by };
+  const question = { ...rangeOf(state), metric: metric.name, by, python: Boolean(state.python) };
   const reply = useAnswer("flame", {
     ...question,
     inverted: Boolean(state.inverted),
@@ -82,7 +84,7 @@ function Controlled({ metrics, by, ...view }: ViewProps & { metrics: Metric[]; b
     if (key === "Escape") go({ zoom: "" });
     return key === "i";
   });
-  const toggle = (name: "inverted" | "swapped", text: string) => (
+  const toggle = (name: Switch, text: string) => (
     <button type="button" aria-pressed={Boolean(state[name])} onClick={() => flip(state, name)}>
       {text}
     </button>
@@ -114,6 +116,7 @@ function Controlled({ metrics, by, ...view }: ViewProps & { metrics: Metric[]; b
           ))}
         </span>
         {toggle("inverted", "Inverted")}
+        {about.hasPython && !isStandalone && toggle("python", "Hide native frames")}
         {about.baseline !== null && toggle("swapped", "Baseline's widths")}
         {state.metric && state.metric !== metric.name && (
           <span class="hint">There is no {state.metric} here.</span>
@@ -138,7 +141,7 @@ export function FlameView({ about, state }: ViewProps) {
   const advice =
     "`emberline record -- PROGRAM` samples a program that runs for some milliseconds or more.";
   return (
-    <Loaded reply={useAnswer("metrics", { ...rangeOf(state), by })}>
+    <Loaded reply={useAnswer("metrics", { ...rangeOf(state), by, python: Boolean(state.python) })}>
       {(metrics) =>
         metrics.length === 0 ? (
           <Empty what="stacks" advice={advice} state={state} />

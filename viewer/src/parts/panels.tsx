@@ -73,7 +73,7 @@ export function Facts({ facts, look = "facts" }: { facts: Fact[]; look?: "facts"
   return (
     <dl class={look}>
       {facts.map(([name, value]) => (
-        <div key={name} class={typeof value === "string" && value.length > 24 ? "long" : undefined}>
+        <div key={name} class={typeof value === "string" && value.length > 20 ? "long" : undefined}>
           <dt>{name}</dt>
           <dd>{value}</dd>
         </div>

@@ -23,7 +23,7 @@ function LiveBytes({ memory, held }: { memory: Memory; held: Held }) {
       type="button"
       key={name}
       aria-pressed={index === memory.pool}
-      onClick={() => go({ pool: String(index) })}
+      onClick={() => go({ pool: name })}
     >
       {name}
     </button>
@@ -106,8 +106,7 @@ export function MemoryView({ state }: ViewProps) {
   const advice =
     "`emberline record --heap -- PROGRAM` tracks the heap. GPU memory is always tracked.";
 
-  const pool = /^\d{1,6}$/.test(state.pool ?? "") ? state.pool : undefined;
-  const question = { ...rangeOf(state), pool, at: integer(state.at) };
+  const question = { ...rangeOf(state), pool: state.pool, at: integer(state.at) };
   const reply = useAnswer("memory", question);
   return (
     <Loaded reply={reply}>

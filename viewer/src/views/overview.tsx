@@ -7,10 +7,11 @@ import { type Column, Table } from "../parts/table";
 import { inFlame, inTimeline, link, rangeOf, type State } from "../state";
 import { bytes, count, duration, percent, sourceOf } from "../units";
 
-function evidence({ topic, during }: Finding, summary: Summary): [State, string] {
+function evidence({ topic, during, text }: Finding, summary: Summary): [State, string] {
   if (topic === "cpu") return [{ ...inFlame(summary.cpu?.metric), inverted: "1" }, "Flame graph"];
   if (topic === "frames") return [{ view: topic }, "Frames"];
-  if (topic === "memory") return [{ view: topic, at: "" }, "Memory"];
+  const named = summary.memory.find(({ pool }) => text.includes(` ${pool} `));
+  if (topic === "memory") return [{ view: topic, at: "", pool: named?.pool }, "Memory"];
   if (topic === "kernels" || isStandalone) return [{ view: "kernels" }, "Kernels"];
   return [
     during ? inTimeline({ from: during.start, to: during.end }) : { view: topic },

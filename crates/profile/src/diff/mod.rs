@@ -6,7 +6,7 @@ mod tree;
 use emberline_capture::{FrameKind, SpanKind, Unit};
 use noise::Noise;
 use serde::Serialize;
-pub use tree::{Node, Tree};
+pub use tree::{Node, Tree, lasting_name};
 
 use crate::{CallTree, Grouping, Metric, Selection, TreeOptions};
 

@@ -52,7 +52,7 @@ fn without_suffixes(function: &str) -> &str {
 }
 
 /// A label's name without addresses, lines and folders, all of which a rebuild may change.
-fn lasting_name<'a>(label: &'a Label) -> Cow<'a, str> {
+pub fn lasting_name<'a>(label: &'a Label) -> Cow<'a, str> {
     let is_address = |(_, address): &(&str, &str)| u64::from_str_radix(address, 16).is_ok();
     match label.kind {
         Some(FrameKind::Python) if !label.file.is_empty() => {

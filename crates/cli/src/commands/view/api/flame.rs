@@ -7,6 +7,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
+use emberline_profile::diff::lasting_name;
 use emberline_profile::{
     CallTree, Grouping, Hotspot, Label, LabelId, Metric, NodeId, TreeOptions, hotspots,
 };
@@ -35,9 +36,14 @@ impl Tree {
         let selection = subject.select(question);
         let grouping = [Grouping::Function, Grouping::Line, Grouping::Address][by as usize];
         let metrics = selection.metrics();
-        let options = TreeOptions { grouping, inverted, interpreter_frames: false };
+        let options = TreeOptions {
+            grouping,
+            inverted,
+            interpreter_frames: false,
+            hides_native: question.python,
+        };
         let calls = CallTree::new(&selection, &metrics, options);
-        let hashes = label_hashes(calls.labels.all());
+        let hashes = label_hashes(calls.labels.all(), by);
         let mut keys = vec![0u64; calls.nodes().len()];
         for node in calls.nodes().skip(1) {
             let parent = keys[calls.parent(node).unwrap_or_default().index()];
@@ -108,16 +114,18 @@ fn without_folder<'a>(label: &'a Label) -> Cow<'a, str> {
     }
 }
 
-/// Two builds of one program often have two names and two folders, and should still be compared. So
-/// those count only where they tell two labels apart.
-fn label_hashes(labels: &[Label]) -> Vec<u64> {
+/// Two builds of one program often differ in names, folders and addresses, and should still be
+/// compared. So those count only where they tell two labels apart.
+fn label_hashes(labels: &[Label], by: By) -> Vec<u64> {
     fn hash(value: impl Hash) -> u64 {
         BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
     }
+    let name = if by == By::Function { lasting_name } else { without_folder };
     // The first label is the root's.
-    let loose = labels.iter().enumerate().map(|(index, label)| {
-        hash((index == 0, label.kind.map(|kind| (kind, without_folder(label)))))
-    });
+    let loose = labels
+        .iter()
+        .enumerate()
+        .map(|(index, label)| hash((index == 0, label.kind.map(|kind| (kind, name(label))))));
     let (mut hashes, mut counts) = (Vec::from_iter(loose), HashMap::<u64, u32>::default());
     hashes.iter().for_each(|&loose| *counts.entry(loose).or_default() += 1);
     for (shared, label) in hashes.iter_mut().zip(labels).filter(|(loose, _)| counts[*loose] > 1) {
@@ -133,7 +141,7 @@ pub fn matcher(search: &str) -> impl Fn(&Label) -> bool {
 
 impl Subject {
     pub fn tree(&self, question: &Question, by: By, inverted: bool) -> Arc<Tree> {
-        let key = ((question.from, question.to), by, inverted);
+        let key = ((question.from, question.to), by, inverted, question.python);
         self.trees.get(key, || Tree::new(self, question, by, inverted))
     }
 }

@@ -21,8 +21,11 @@ pub fn answer(viewer: &'static Viewer, selection: &Selection, question: &Questio
         let steps = flat_steps(selection, curve, &window);
         json!({ "name": pool_name(selection, key), "kind": key.1.name(), "steps": steps })
     };
-    let first = curves.keys().position(|key| key.1 == PoolKind::Tensor).unwrap_or(0);
-    let chosen = question.pool.filter(|&pool| pool < curves.len()).unwrap_or(first);
+    let is_asked = |name: &str| question.pool.as_deref() == Some(name);
+    let chosen = (curves.keys().position(|&key| is_asked(&pool_name(selection, key))))
+        .or_else(|| curves.keys().position(|key| is_asked(key.1.name())))
+        .or_else(|| curves.keys().position(|key| key.1 == PoolKind::Tensor))
+        .unwrap_or(0);
     let held = curves.keys().nth(chosen).map(|&key| held(viewer, selection, key, question.at));
     json!({
         "from": offset(selection, extent.start),

@@ -67,6 +67,8 @@ pub struct Question {
     pub metric: Option<String>,
     pub by: By,
     pub inverted: bool,
+    /// Whether stacks with Python frames lose their native ones.
+    pub python: bool,
     /// Whether the baseline gives a flame graph its shape.
     pub swapped: bool,
     /// The key of the node that fills the width.
@@ -74,8 +76,8 @@ pub struct Question {
     pub nodes: Option<usize>,
     pub search: Option<String>,
     pub function: Option<String>,
-    /// The position of a kind of memory among those of [`Topic::Memory`].
-    pub pool: Option<usize>,
+    /// The name of a kind of memory.
+    pub pool: Option<String>,
 }
 
 type Range = (Option<i64>, Option<i64>);
@@ -86,7 +88,7 @@ struct Subject {
     whole: Arc<Selection<'static>>,
     filter: Filter,
     selections: Cache<Range, Selection<'static>>,
-    trees: Cache<(Range, By, bool), flame::Tree>,
+    trees: Cache<(Range, By, bool, bool), flame::Tree>,
 }
 
 impl Subject {
@@ -202,7 +204,8 @@ impl Viewer {
             "to": offset(whole, whole.extent().end),
             "complete": is_complete(&self.subject) && self.baseline.iter().all(is_complete),
             "hasLosses": tables.losses.values().any(|&count| count > 0),
-            "firstView": first_view,
+            "hasPython": tables.frames.rows().iter().any(|frame| frame.kind == FrameKind::Python),
+        "firstView": first_view,
         })
     }
 }

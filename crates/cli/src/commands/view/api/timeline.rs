@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use anyhow::{Context, Result, bail};
-use emberline_capture::{Span, SpanKind, ThreadId, Time, TrackId, TrackKind};
+use emberline_capture::{Id, Span, SpanKind, ThreadId, Time, TrackId, TrackKind};
 use emberline_profile::Selection;
 use emberline_profile::kernels::Counters;
 use emberline_profile::timeline::{Curve, Window};
@@ -33,19 +33,20 @@ pub struct Shown<'a> {
     names: Vec<Cow<'a, str>>,
     steps: Vec<f64>,
     #[serde(skip)]
-    name_positions: HashMap<&'a str, usize>,
+    name_positions: HashMap<usize, usize>,
 }
 
 impl<'a> Shown<'a> {
     fn add_row(
         &mut self,
         selection: &Selection,
-        items: impl Iterator<Item = (Time, Time, u64, usize, &'a str)>,
+        items: impl Iterator<Item = (Time, Time, u64, usize, usize)>,
+        name_of: impl Fn(usize) -> Cow<'a, str>,
     ) {
         let (mut row, mut previous) = (Vec::new(), 0);
         for (start, end, busy, count, name) in items {
             let name = *self.name_positions.entry(name).or_insert_with(|| {
-                self.names.push(short(name));
+                self.names.push(name_of(name));
                 self.names.len() - 1
             });
             let gap = offset(selection, start).wrapping_sub(previous);
@@ -88,17 +89,18 @@ pub fn window(viewer: &'static Viewer, question: &Question) -> Result<Vec<Shown<
                 for items in timeline.spans[&id].items(&window, rows) {
                     let items = items.iter().map(|item| {
                         let name = tables.operations[tables.sites[item.site].operation].name;
-                        (item.start, item.end, item.busy, item.count as usize, selection.name(name))
+                        (item.start, item.end, item.busy, item.count as usize, name.index())
                     });
-                    shown.add_row(selection, items);
+                    shown.add_row(selection, items, |name| short(&tables.names.rows()[name]));
                 }
             }
             Content::Samples(thread) => {
                 let bursts = timeline.samples.get(&thread).map(|index| index.bursts(&window));
-                let items = bursts.into_iter().flatten().map(|one| {
-                    (one.start, one.end, one.busy, one.count, places.of(one.stack).function)
-                });
-                shown.add_row(selection, items);
+                let items = bursts
+                    .into_iter()
+                    .flatten()
+                    .map(|one| (one.start, one.end, one.busy, one.count, places.index(one.stack)));
+                shown.add_row(selection, items, |place| places.all()[place].to_string().into());
             }
             Content::Memory(key) => {
                 shown.steps = flat_steps(selection, &timeline.memory[&key], &window);
