@@ -214,6 +214,30 @@ impl Generator {
                 ..MemoryChange { time, pool, thread, stack, growth, ..MemoryChange::default() }
             });
         }
+        for name in ["memory-throughput", "compute-throughput"] {
+            let name = self.writer.name(name);
+            let series = self.writer.add_series(Series {
+                name,
+                unit: Unit::Percent,
+                subject,
+                additive: false,
+            });
+            for &site in &stream.layers[0].1 {
+                let value = self.below(100) as f64;
+                self.writer.point(Point {
+                    time: START + u64::from(site.0) * length,
+                    series,
+                    value,
+                });
+                self.writer.measurement(Measurement {
+                    start: START,
+                    site,
+                    series,
+                    value,
+                    ..Measurement::default()
+                });
+            }
+        }
         self.writer.note(format!("A note{}", self.suffix));
         self.writer.loss("dropped-gpu-records", 7);
     }

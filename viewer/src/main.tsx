@@ -11,7 +11,7 @@ import { Loaded, type ViewProps } from "./parts/panels";
 import { go, link, type State, timesOf, useRootState } from "./state";
 import { useTheme } from "./theme";
 import { TimelineView } from "./timeline/view";
-import { duration, moment } from "./units";
+import { duration, moment, withoutFolders } from "./units";
 import { FramesView } from "./views/frames";
 import { KernelsView } from "./views/kernels";
 import { MemoryView } from "./views/memory";
@@ -54,7 +54,7 @@ function Page({ about }: { about: About }) {
   const named = (view?: View) => views.find(([name]) => name === view);
   const first = isStandalone && !about.baseline ? "overview" : about.firstView;
   const [view, title, Shown] = named(state.view) ?? named(first) ?? ["overview", "", Overview];
-  const command = about.command.replace(/(^| )\/\S*\//g, "$1");
+  const command = withoutFolders([about.command, about.baseline ?? []].flat().join(" against "));
   useEffect(() => {
     document.title = `${title} · ${command.slice(0, 60)} · Emberline`;
   }, [title, command]);

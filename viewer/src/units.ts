@@ -61,6 +61,8 @@ export function brief(name: string): string {
 
 export const baseName = (path: string) => path.slice(path.lastIndexOf("/") + 1);
 
+export const withoutFolders = (text: string) => text.replace(/(^|[ (])\/\S*\//g, "$1");
+
 export const sourceOf = ({ file, line }: Place) =>
   file && `${baseName(file)}${line ? `:${line}` : ""}`;
 

@@ -2,16 +2,17 @@
 
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { after, before, describe, test } from "node:test";
 import * as lab from "./support.js";
 import { clickSlice, slicesOf } from "./timeline.js";
 
 const { card, open, pointIn, settled, stateOf } = lab;
 
-function withFixture(name, define) {
-  const capture = join(lab.ROOT, "tests/fixtures", name);
-  describe(name, { skip: !existsSync(capture) && `${capture} is missing` }, () => {
+const fixture = (name) => join(lab.ROOT, "tests/fixtures", name);
+
+function withCapture(capture, define) {
+  describe(basename(capture), { skip: !existsSync(capture) && `${capture} is missing` }, () => {
     let browser, server;
     before(async () => {
       [browser, server] = await Promise.all([lab.launchBrowser(), lab.serve(capture)]);
@@ -29,7 +30,7 @@ async function columnOf(page, heading) {
   return table.locator(`td:nth-child(${position + 1})`).allTextContents();
 }
 
-withFixture("pytorch.ember", (capture, visit, server) => {
+withCapture(fixture("pytorch.ember"), (capture, visit, server) => {
   test("a kernel shows its shape, its Python line, and an arrow from its launch", async (t) => {
     const slices = await slicesOf(server, /^GPU/);
     const tracks = await server.ask("tracks");
@@ -97,7 +98,7 @@ withFixture("pytorch.ember", (capture, visit, server) => {
   });
 });
 
-withFixture("counters.ember", (_, visit) => {
+function withCounters(_, visit) {
   test("counters are columns, points of the plot, and tracks", async (t) => {
     const page = await visit(t, "view=kernels");
     const measured = (await columnOf(page, "memory-throughput")).filter(Boolean);
@@ -111,4 +112,7 @@ withFixture("counters.ember", (_, visit) => {
     await open(page, "Timeline");
     assert.match((await page.locator(".track.curve").allTextContents()).join(), /throughput up to/);
   });
-});
+}
+
+withCapture(fixture("counters.ember"), withCounters);
+withCapture(lab.generate("markup", 20_000), withCounters);

@@ -6,7 +6,7 @@ import { type Question, useAnswer } from "../ask";
 import { Card, Loaded, matches } from "../parts/panels";
 import { type Column, Table } from "../parts/table";
 import { go, type State } from "../state";
-import { brief, change, count, percent, quantity } from "../units";
+import { brief, change, count, percent, quantity, withoutFolders } from "../units";
 
 const choose = ({ name, kind }: Label) => kind && go({ function: name });
 
@@ -111,7 +111,7 @@ export function Functions({ question, metric, state, isDifferential }: Props) {
           )}
         </Loaded>
       </Card>
-      <Card title="Calls" note={<span title={name}>{name && brief(name)}</span>}>
+      <Card title="Calls" note={<span title={name}>{name && brief(withoutFolders(name))}</span>}>
         {name && (
           <Loaded reply={current(details)}>
             {({ callers, callees }) => (

@@ -47,7 +47,9 @@ export function writeFitted(pen: Pen, text: string, x: number, y: number, room: 
     if (used + ELLIPSIS <= room) fitting = at;
     if (used > room) break;
   }
+  // Colour says that a frame is on the GPU.
+  const shorter = used > room ? unscoped(text).replace(/^\[gpu\] /, "") : text;
   if (used <= room) pen.fillText(text, x, y + 0.5);
-  else if (unscoped(text) !== text) writeFitted(pen, unscoped(text), x, y, room);
+  else if (shorter !== text) writeFitted(pen, shorter, x, y, room);
   else if (fitting >= 2) pen.fillText(`${text.slice(0, fitting)}…`, x, y + 0.5);
 }

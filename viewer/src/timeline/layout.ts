@@ -19,6 +19,17 @@ export interface Band {
   rows: number;
 }
 
+/** Beside GPU work, a crowd of threads that launch none begins folded. */
+export function crowdsOf(tracks: Track[]): Set<string> {
+  const MOST_TRACKS = 12;
+  const withSpans = new Set(
+    tracks.filter(({ kind }) => kind === "spans").map(({ group }) => group),
+  );
+  const isCrowd = ({ group, kind }: Track, id: number) =>
+    kind === "samples" && !withSpans.has(group) && tracks[id + MOST_TRACKS]?.group === group;
+  return new Set(withSpans.size > 0 ? tracks.filter(isCrowd).map(({ group }) => group) : []);
+}
+
 export function bandsOf(tracks: Track[], collapsed: Set<string>): Band[] {
   const bands: Band[] = [];
   let top = 0;

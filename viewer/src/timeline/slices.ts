@@ -73,7 +73,9 @@ function fillStrip(
     );
     if (colours[name] === 0) {
       const text = items.names[name] ?? "";
-      colours[name] = pixelOf(isFound(text, search) ? colourOf(text) : DIMMED);
+      colours[name] = pixelOf(
+        isFound(text, search) ? colourOf(text.replace(/:\d+\)$/, "")) : DIMMED,
+      );
     }
     // What is mostly idle is paler, so that a pixel does not pass for busier than it was.
     const density = items.count(at) === 1 ? 1 : items.busy(at) / Math.max(to - from, bucket);

@@ -10,7 +10,7 @@ import { go, textOf, timesOf, whole } from "../state";
 import { clamp } from "../units";
 import { choose, onKey, sliceQuestion, targetAt, timeAt } from "./choice";
 import { drawRuler, drawTracks, RULER, type Scene } from "./draw";
-import { bandsBetween, bandsOf, ROW, rowTop, windowQuestion } from "./layout";
+import { bandsBetween, bandsOf, crowdsOf, ROW, rowTop, windowQuestion } from "./layout";
 import { move, onScreen, onWheel, useHeldKeys } from "./moves";
 import { Hover, Name, SliceDetails } from "./panels";
 import { unpack } from "./rows";
@@ -22,7 +22,7 @@ function Timeline({ tracks, about, state }: ViewProps & { tracks: Track[] }) {
   const box = useBox();
   const { height, top } = box;
   const width = Math.max(box.width - NAMES, 0);
-  const [collapsed, setCollapsed] = useState(new Set<string>());
+  const [collapsed, setCollapsed] = useState(() => crowdsOf(tracks));
   const [pointer, setPointer] = useState<{ x: number; y: number; at: PointerEvent }>();
   const [dragged, setDragged] = useState<Times>();
   const bands = useMemo(() => bandsOf(tracks, collapsed), [tracks, collapsed]);

@@ -141,7 +141,7 @@ fn title(selection: &Selection, group: Group) -> String {
             format!("GPU {} · {}{machine}", device.index, short(name))
         }
         Group::Memory => "Live memory".into(),
-        Group::Rest(id) => format!("Process · {}", process(id)),
+        Group::Rest(id) => format!("Threads and counters · {}", process(id)),
     }
 }
 
