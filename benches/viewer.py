@@ -74,7 +74,9 @@ def ask_server(capture: Path) -> Rows:
         for _ in range(1000):
             length = int(math.exp(chance.uniform(math.log(1000), math.log(end))))
             start = chance.randrange(end - length + 1)
-            times.append(ask(f"window?from={start}&to={start + length}&pixels={PIXELS}&rows={rows}")[0])
+            times.append(
+                ask(f"window?from={start}&to={start + length}&pixels={PIXELS}&rows={rows}")[0]
+            )
         yield ["1,000 random windows, from the server", spread(times)]
         for name, topic in [("kernel table", "kernels"), ("overview", "summary")]:
             yield [f"{name}, on first use", f"{ask(topic)[0] / 1e3:.1f} s"]
