@@ -60,7 +60,7 @@ function Throughputs({ table, rows, chosen }: { table: Sheet; rows: Row[]; chose
   }
   const high = Math.max(100, ...points.flatMap((one) => [+one.memory[0], +one.compute[0]]));
   return (
-    <Card title={title} note="of the GPU's peak; area is GPU time">
+    <Card title={title} note="% of peak; area is time">
       <Chart
         label={title}
         across={{ from: 0, to: high }}
