@@ -11,7 +11,7 @@ import { Loaded, type ViewProps } from "./parts/panels";
 import { go, link, type State, timesOf, useRootState } from "./state";
 import { useTheme } from "./theme";
 import { TimelineView } from "./timeline/view";
-import { duration, moment } from "./units";
+import { duration, moment, withoutFolders } from "./units";
 import { FramesView } from "./views/frames";
 import { KernelsView } from "./views/kernels";
 import { MemoryView } from "./views/memory";
@@ -54,9 +54,10 @@ function Page({ about }: { about: About }) {
   const named = (view?: View) => views.find(([name]) => name === view);
   const first = isStandalone && !about.baseline ? "overview" : about.firstView;
   const [view, title, Shown] = named(state.view) ?? named(first) ?? ["overview", "", Overview];
+  const command = withoutFolders([about.command, about.baseline ?? []].flat().join(" against "));
   useEffect(() => {
-    document.title = `${title} · ${about.command.slice(0, 60)} · Emberline`;
-  }, [title, about]);
+    document.title = `${title} · ${command.slice(0, 60)} · Emberline`;
+  }, [title, command]);
   useKeys(({ key }) => {
     const chosen = views[Number(key) - 1];
     if (chosen) go({ view: chosen[0] });
@@ -75,7 +76,7 @@ function Page({ about }: { about: About }) {
           ))}
         </nav>
         <span class="command" title={about.command}>
-          {about.command}
+          {command}
         </span>
         <RangeChip state={state} />
         {(!about.complete || about.hasLosses) && (
