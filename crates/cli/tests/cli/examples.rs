@@ -41,7 +41,7 @@ fn the_rust_and_c_examples_work_alone_and_land_in_a_capture() {
         let recorded = lab.record(&[&example]);
         assert!(!text(&recorded.output.stdout).contains("Validation"));
         assert_eq!(
-            (counts(&recorded).get("clear"), &recorded.report()["gpu"]["frames"]),
+            (counts(&recorded).get("cleared/clear"), &recorded.report()["gpu"]["frames"]),
             (Some(&3), &3.into())
         );
     }

@@ -10,18 +10,20 @@ const REMEMBERED: usize = 256;
 pub(crate) struct OwnMemory {
     /// Page numbers, inverted so that zero is no page.
     readable: [u64; REMEMBERED],
+    /// Those that were last pushed out. Two busy pages with one place would ask the kernel for ever.
+    evicted: [u64; 8],
 }
 
 impl Default for OwnMemory {
     fn default() -> Self {
-        Self { readable: [0; REMEMBERED] }
+        Self { readable: [0; REMEMBERED], evicted: [0; 8] }
     }
 }
 
 impl OwnMemory {
     /// Forgets the answers, before following pointers that may lead to freed memory.
     pub fn forget(&mut self) {
-        self.readable.fill(0);
+        *self = Self::default();
     }
 
     /// The `length` bytes at `address`, which must stay mapped and unchanged while they are used.
@@ -35,13 +37,20 @@ impl OwnMemory {
 
     #[cold]
     fn probe(&mut self, address: u64) -> bool {
+        let page = address >> PAGE_BITS;
+        let place = &mut self.readable[page as usize % REMEMBERED];
+        if let Some(evicted) = self.evicted.iter_mut().find(|evicted| **evicted == !page) {
+            std::mem::swap(evicted, place);
+            return true;
+        }
         // The kernel copies the signal set before it rejects the operation.
         // SAFETY: the call fails either way, and so changes nothing.
         let error =
             unsafe { system_call(libc::SYS_rt_sigprocmask, [u64::MAX, address, 0, 8, 0, 0]) };
-        let (page, readable) = (address >> PAGE_BITS, error == -i64::from(libc::EINVAL));
-        if readable {
-            self.readable[page as usize % REMEMBERED] = !page;
+        let readable = error == -i64::from(libc::EINVAL);
+        if readable && let before @ 1.. = std::mem::replace(place, !page) {
+            self.evicted.rotate_right(1);
+            self.evicted[0] = before;
         }
         readable
     }
