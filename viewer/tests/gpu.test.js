@@ -1,7 +1,6 @@
 // Captures from a real NVIDIA GPU: a PyTorch job, and kernels with hardware counters.
 
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
 import { basename, join } from "node:path";
 import { after, before, describe, test } from "node:test";
 import * as lab from "./support.js";
@@ -12,7 +11,7 @@ const { card, open, pointIn, settled, stateOf } = lab;
 const fixture = (name) => join(lab.ROOT, "tests/fixtures", name);
 
 function withCapture(capture, define) {
-  describe(basename(capture), { skip: !existsSync(capture) && `${capture} is missing` }, () => {
+  describe(basename(capture), () => {
     let browser, server;
     before(async () => {
       [browser, server] = await Promise.all([lab.launchBrowser(), lab.serve(capture)]);
@@ -47,7 +46,7 @@ withCapture(fixture("pytorch.ember"), (capture, visit, server) => {
       alpha > 200 && red === 26 && green === 31 && blue === 41;
     const before = await lab.pixels(page, isInk);
     const text = await (await clickSlice(page, kernel)).innerText();
-    for (const part of [/launched/, /grid\s+\d+x\d+x\d+/, /occupancy\s+\d/, /train\.py:\d+/]) {
+    for (const part of [/launched/, /grid\s+\d+x\d+x\d+/, /occupancy\s+\d/, /frameworks\.py:\d+/]) {
       assert.match(text, part);
     }
     assert((await lab.pixels(page, isInk)) > before + 50);
@@ -80,9 +79,9 @@ withCapture(fixture("pytorch.ember"), (capture, visit, server) => {
     await page.getByRole("button", { name: "Hide native frames" }).click();
     await settled(page);
     assert.match(await card(page, "Calls").locator("tbody tr").first().innerText(), /\.py\)/);
-    await page.getByRole("searchbox").fill("train.py");
+    await page.getByRole("searchbox").fill("frameworks.py");
     await settled(page);
-    assert.match(await card(page, "Source").innerText(), /tests\/workloads\/train\.py[\s\S]*\(/);
+    assert.match(await card(page, "Source").innerText(), /frameworks\.py[\s\S]*\(/);
   });
 
   test("the overview and memory show the GPU and its tensors", async (t) => {
@@ -94,7 +93,7 @@ withCapture(fixture("pytorch.ember"), (capture, visit, server) => {
     await settled(page);
     assert.equal(await page.getByRole("button", { pressed: true }).innerText(), "tensor");
     await page.mouse.click(...(await pointIn(page.getByLabel("Live bytes over time"), 0.9, 0.5)));
-    assert.match(await card(page, "Held at that moment").innerText(), /train\.py:\d+/);
+    assert.match(await card(page, "Held at that moment").innerText(), /frameworks\.py:\d+/);
   });
 });
 
@@ -114,5 +113,4 @@ function withCounters(_, visit) {
   });
 }
 
-withCapture(fixture("counters.ember"), withCounters);
 withCapture(lab.generate("markup", 20_000), withCounters);

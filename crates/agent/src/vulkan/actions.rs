@@ -43,7 +43,10 @@ fn dispatch(
         buffer,
         SpanKind::Command,
         |open| with_pipeline(device, command, open.pipelines[1]),
-        record,
+        || {
+            commands::with(buffer, |open| open.recording.await_stamps());
+            record()
+        },
     );
 }
 

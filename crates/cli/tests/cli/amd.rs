@@ -79,7 +79,7 @@ fn dispatches_copies_and_memory_of_threads_and_a_child_are_recorded() {
         let row = rows.iter().find(|row| &row["kernel"] == "reverse(float*)").unwrap();
         assert_eq!(
             ["registers", "scalar_registers", "occupancy"]
-                .map(|column| &row[column] == &reverse[0][column]),
+                .map(|column| row[column] == reverse[0][column]),
             [true; 3]
         );
     }

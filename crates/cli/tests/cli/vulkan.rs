@@ -132,6 +132,11 @@ fn slow_frames_are_found_with_their_cause() {
     let frames = recorded.csv(&["frames", "--csv"]);
     assert_eq!((frames.len(), &frames[7]["bound"], &frames[13]["bound"]), (20, "cpu", "gpu"));
     assert!(frames.iter().all(|frame| frame.number("gpu_busy_ns") <= frame.number("gpu_span_ns")));
+    let gpu_time = |frame: usize| frames[frame].number("gpu_busy_ns");
+    assert!(
+        gpu_time(13) > frames[14].number("wait_ns") / 2.0,
+        "the dispatch is what was waited for"
+    );
     let table = recorded.run(&["frames"]);
     assert!(
         table.lines().any(|line| line.contains("GPU-bound") && line.contains("physics")),

@@ -47,6 +47,7 @@ pub struct Settings {
 pub(crate) struct Gpu {
     pub device: ash::Device,
     families: Vec<vk::QueueFamilyProperties>,
+    is_software: bool,
     /// `vkResetQueryPool`, if the host is to reset and read queries.
     host_reset: Option<vk::PFN_vkResetQueryPool>,
     queries: QueryStore,
@@ -97,8 +98,8 @@ impl<T: Clone> Engine<T> {
             };
             let properties = instance.get_physical_device_properties(physical);
             // A software device may wait for all its work before it gives any result to the host.
-            let reads_on_host =
-                settings.host_query_reset && properties.device_type != vk::PhysicalDeviceType::CPU;
+            let is_software = properties.device_type == vk::PhysicalDeviceType::CPU;
+            let reads_on_host = settings.host_query_reset && !is_software;
             let host_reset =
                 function([c"vkResetQueryPoolEXT", c"vkResetQueryPool"]).filter(|_| reads_on_host);
             let calibrate =
@@ -118,6 +119,7 @@ impl<T: Clone> Engine<T> {
             let gpu = Gpu {
                 device: device.clone(),
                 families,
+                is_software,
                 host_reset: std::mem::transmute::<
                     vk::PFN_vkVoidFunction,
                     Option<vk::PFN_vkResetQueryPool>,

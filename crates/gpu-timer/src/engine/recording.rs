@@ -197,6 +197,16 @@ impl<T: Clone> Recording<T> {
         self.is_fresh = false;
     }
 
+    /// Has the stamps so far taken before the next command, which is outside a render pass. Lavapipe
+    /// leaves them to its rasteriser, which a dispatch would overtake.
+    #[inline]
+    pub fn await_stamps(&mut self) {
+        if self.own.gpu.is_software && self.is_timed && self.is_allowed {
+            // SAFETY: the buffer is recording.
+            unsafe { transfer_barrier(&self.own.gpu.device, self.recorded.commands) }
+        }
+    }
+
     /// Begins a range. Where no stamp is allowed, it begins at the next.
     #[inline]
     pub fn begin(&mut self, class: Class, tag: T) {
