@@ -81,7 +81,7 @@ withCapture(fixture("pytorch.ember"), (capture, visit, server) => {
     assert.match(await card(page, "Calls").locator("tbody tr").first().innerText(), /\.py\)/);
     await page.getByRole("searchbox").fill("frameworks.py");
     await settled(page);
-    assert.match(await card(page, "Source").innerText(), /frameworks\.py[\s\S]*\(/);
+    assert.match(await card(page, "Source").innerText(), /frameworks\.py[\s\S]*44\.6 ms/);
   });
 
   test("the overview and memory show the GPU and its tensors", async (t) => {
