@@ -190,22 +190,10 @@ static DISTINCT void steps() {
   }
 }
 
-static DISTINCT void empties() { launches(number); }
-
-// A count that replay would spoil if it did not restore memory.
-static DISTINCT void count() {
-  float total;
-  cudaMemset(A, 0, 4);
-  for (long i = 0; i < number; i++)
-    tiny<<<1, 64>>>(A);
-  cudaMemcpy(&total, A, 4, cudaMemcpyDeviceToHost);
-  printf("\"total\":%f,", total);
-}
-
 int main(int argc, char **argv) {
 #define ENTRY(name) {#name, name}
   const struct { const char *name; void (*run)(); } cases[] = {
-      ENTRY(occupancy), ENTRY(graph), ENTRY(windows), ENTRY(meet), ENTRY(crash), ENTRY(memory), ENTRY(steps), ENTRY(empties), ENTRY(count)};
+      ENTRY(occupancy), ENTRY(graph), ENTRY(windows), ENTRY(meet), ENTRY(crash), ENTRY(memory), ENTRY(steps)};
   number = argc > 2 ? atol(argv[2]) : 0;
   for (auto &one : cases)
     if (argc > 1 && !strcmp(argv[1], one.name)) {

@@ -113,6 +113,13 @@ pub fn device(name: &str, uuid: Option<[u8; 16]>) -> u32 {
     }) as u32
 }
 
+/// The id of a new queue whose times are already on the host's clock.
+pub fn queue(device: u32, name: &str) -> u32 {
+    let id = new_id();
+    send(&Message::Queue { id, device, name, clock_error: 0 });
+    id
+}
+
 /// How the compute runtime in this process numbers its GPUs.
 pub static ORDINALS: OnceLock<fn(u32) -> Option<u32>> = OnceLock::new();
 

@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 
-use emberline_capture::{Launch, PoolKind, Shader, SpanKind, Time, Unit};
+use emberline_capture::{Launch, PoolKind, Shader, SpanKind, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::Trigger;
@@ -129,8 +129,6 @@ pub enum Loss {
     InvalidTimestamps,
     /// Work ran with no way to time it.
     UntimedGpuWork,
-    /// A counter sample was dropped, or its passes did not match.
-    DroppedCounterRanges,
 }
 
 impl Loss {
@@ -140,7 +138,6 @@ impl Loss {
             Self::DroppedGpuRecords => "dropped-gpu-records",
             Self::InvalidTimestamps => "invalid-timestamps",
             Self::UntimedGpuWork => "untimed-gpu-work",
-            Self::DroppedCounterRanges => "dropped-counter-ranges",
         }
     }
 }
@@ -163,7 +160,7 @@ pub enum Message<'a> {
     Sample { cpu_time: u64, trigger: Trigger },
     /// A thread that began in the function at `stack` is ending, having used `cpu_time` in all.
     ThreadEnd { stack: u32, cpu_time: u64, name: &'a [u8] },
-    /// The tensors of this stream are from now on made for that stack, which waits for them.
+    /// The GPU allocations of this stream are from now on made for that stack, which waits for them.
     OnBehalfOf(StackRef),
     /// A GPU, which is the same one for all processes that give the same `uuid`.
     Device { id: u32, name: &'a str, uuid: [u8; 16] },
@@ -176,16 +173,6 @@ pub enum Message<'a> {
     /// Work was handed to the GPU, or its results were sent or given up. What has not come back
     /// when the process ends is lost.
     Outstanding { change: i64 },
-    /// An exact counter's value for the work at `path` from `origin`, which began at `start`.
-    Measurement {
-        queue: u32,
-        work: Work,
-        counter: &'a str,
-        unit: Unit,
-        additive: bool,
-        value: f64,
-        nested: f64,
-    },
     /// Shader statistics.
     Shader(Shader),
     /// Missed data.

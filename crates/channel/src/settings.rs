@@ -25,10 +25,6 @@ pub struct Settings {
     pub most_kernels: Option<u64>,
     /// A folder in which to save loaded GPU modules.
     pub module_folder: Option<String>,
-    /// Counters to collect exactly, by passes.
-    pub exact_counters: Vec<String>,
-    /// The name of the range that repeats, and so makes one pass.
-    pub step: Option<String>,
     /// Variables that a child needs for the agent to work in it.
     pub environment: Vec<Variable>,
 }

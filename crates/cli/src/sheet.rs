@@ -130,6 +130,22 @@ pub fn write<'a>(
     Ok(())
 }
 
+/// Likewise, where the first column is a name. For a person it goes last, where its length does no harm.
+pub fn write_named<'a>(
+    output: &mut dyn Write,
+    as_csv: bool,
+    mut columns: Vec<Column>,
+    rows: impl Iterator<Item = Vec<Cell<'a>>>,
+) -> Result<()> {
+    let turn = usize::from(!as_csv);
+    columns.rotate_left(turn);
+    let turned = rows.map(|mut row| {
+        row.rotate_left(turn);
+        row
+    });
+    write(output, as_csv, &columns, turned)
+}
+
 /// Writes a table for a person under a `title`, unless it has no rows.
 pub fn section<'a>(
     output: &mut dyn Write,

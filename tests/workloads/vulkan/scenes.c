@@ -342,36 +342,12 @@ SCENE(recording)
     printf("\"vkCmdPipelineBarrier\":%.1f,\"vkCmdBindPipeline\":%.1f,\"vkCmdDraw\":%.1f,", best[0], best[1], best[2]);
 }
 
-/* Twenty copies of 256 MiB in device memory, which begin after a pause. */
-SCENE(copies)
-{
-    VkBuffer buffers[2];
-    VkDeviceMemory memories[2];
-    for (int i = 0; i < 2; i++) {
-        VkMemoryRequirements needs;
-        CHECK(vkCreateBuffer(gpu->device, &(VkBufferCreateInfo){ TYPE(BUFFER_CREATE_INFO), 0, 0, 256 << 20, VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT }, 0, &buffers[i]));
-        vkGetBufferMemoryRequirements(gpu->device, buffers[i], &needs);
-        CHECK(vkBindBufferMemory(gpu->device, buffers[i], memories[i] = allocate(gpu, needs, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT), 0));
-    }
-    usleep(100000);
-    VkCommandBuffer commands = begin(gpu, 0);
-    for (int i = 0; i < 20; i++) {
-        vkCmdCopyBuffer(commands, buffers[0], buffers[1], 1, &(VkBufferCopy){ 0, 0, 256 << 20 });
-        barrier(commands);
-    }
-    run(gpu, commands);
-    for (int i = 0; i < 2; i++) {
-        vkDestroyBuffer(gpu->device, buffers[i], 0);
-        vkFreeMemory(gpu->device, memories[i], 0);
-    }
-}
-
 int main(int argc, char **argv)
 {
 #define ENTRY(name) { #name, name }
     static const struct { const char *name; void (*run)(Gpu *); } scenes[] = {
         ENTRY(frames), ENTRY(reuse), ENTRY(secondary), ENTRY(multiview), ENTRY(suspended), ENTRY(crowd), ENTRY(gated), ENTRY(devices),
-        ENTRY(queues), ENTRY(future), ENTRY(memory), ENTRY(abandon), ENTRY(passes), ENTRY(recording), ENTRY(copies),
+        ENTRY(queues), ENTRY(future), ENTRY(memory), ENTRY(abandon), ENTRY(passes), ENTRY(recording),
     };
     for (int i = 2; i < argc && i < 5; i++)
         numbers[i - 2] = atoi(argv[i]);

@@ -149,16 +149,10 @@ impl Names {
     /// The queue and the path of some work.
     fn of(&mut self, activity: &Activity) -> Option<(u32, u32)> {
         let &(device, ref about) = device(activity.place.device)?;
-        let queue = *self.queues.entry(activity.place).or_insert_with(|| {
-            let id = gpu::new_id();
-            gpu::send(&Message::Queue {
-                id,
-                device,
-                name: &format!("stream {}", activity.place.stream),
-                clock_error: 0,
-            });
-            id
-        });
+        let queue = *self
+            .queues
+            .entry(activity.place)
+            .or_insert_with(|| gpu::queue(device, &format!("stream {}", activity.place.stream)));
         let path =
             *self.paths.entry((activity.what, device)).or_insert_with(|| match activity.what {
                 What::Copy(name) => gpu::path(0, SpanKind::Copy, name.into(), None),

@@ -1,7 +1,6 @@
 //! Copies that go to a GPU's copy engines. Those that HIP does with a kernel are seen as kernels.
 
 use emberline_capture::SpanKind;
-use emberline_channel::Message;
 
 use super::api::{Data, Handle, Status};
 use super::completion::{self, Pending, Timer};
@@ -23,18 +22,15 @@ fn timed(
 ) -> Status {
     let prepare = || {
         // ROCr does not touch the signal of an empty copy.
-        let (name, gpu) = match [from, to]
-            .map(|agent| gpu_of(agent).filter(|_| gpu::is_recording() && bytes > 0 && signal != 0))
-        {
+        if !gpu::is_recording() || bytes == 0 || signal == 0 {
+            return None;
+        }
+        let (name, gpu) = match [from, to].map(gpu_of) {
             [Some(gpu), Some(_)] => (if from == to { "memcpy DtoD" } else { "memcpy PtoP" }, gpu),
             [Some(gpu), None] => ("memcpy DtoH", gpu),
             [None, gpu] => ("memcpy HtoD", gpu?),
         };
-        let queue = *gpu.copies.get_or_init(|| {
-            let id = gpu::new_id();
-            gpu::send(&Message::Queue { id, device: gpu.id, name: "copies", clock_error: 0 });
-            id
-        });
+        let queue = *gpu.copies.get_or_init(|| gpu::queue(gpu.id, "copies"));
         Some(Pending::new(
             Timer::Copy,
             queue,

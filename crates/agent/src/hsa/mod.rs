@@ -20,9 +20,8 @@ use crate::thread::own_work;
 
 /// ROCr's own functions. They stay the same if it is shut down and started again.
 static API: OnceLock<Api> = OnceLock::new();
-static GPUS: Mutex<Option<Arc<[Gpu]>>> = Mutex::new(None);
+static GPUS: Mutex<Option<Arc<[Arc<Gpu>]>>> = Mutex::new(None);
 
-#[derive(Clone)]
 struct Gpu {
     agent: Handle,
     /// The recorder's id for it.
@@ -30,7 +29,7 @@ struct Gpu {
     target: Option<Target>,
     pools: Vec<Handle>,
     /// The recorder's id for the track of its copies.
-    copies: Arc<OnceLock<u32>>,
+    copies: OnceLock<u32>,
 }
 
 #[inline]
@@ -76,13 +75,15 @@ extern "C" fn emberline_hsa_unload() {
     lock(&GPUS).take();
 }
 
-fn gpus() -> Arc<[Gpu]> {
+fn gpus() -> Arc<[Arc<Gpu>]> {
     // SAFETY: the iterator gets the list that its visitor expects.
     let agents = || api::collect(|visit, data| unsafe { (real().iterate_agents)(visit, data) });
-    lock(&GPUS).get_or_insert_with(|| agents().into_iter().filter_map(describe).collect()).clone()
+    lock(&GPUS)
+        .get_or_insert_with(|| agents().into_iter().filter_map(describe).map(Arc::new).collect())
+        .clone()
 }
 
-fn gpu_of(agent: Handle) -> Option<Gpu> {
+fn gpu_of(agent: Handle) -> Option<Arc<Gpu>> {
     gpus().iter().find(|gpu| gpu.agent == agent).cloned()
 }
 
@@ -109,7 +110,7 @@ fn describe(agent: Handle) -> Option<Gpu> {
         target: Target::named(&text(&name)),
         // SAFETY: the iterator gets the list that its visitor expects.
         pools: api::collect(|visit, data| unsafe { (real().iterate_pools)(agent, visit, data) }),
-        copies: Arc::default(),
+        copies: OnceLock::new(),
     })
 }
 

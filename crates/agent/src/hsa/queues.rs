@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex};
 
 use emberline_capture::{Launch, SpanKind};
-use emberline_channel::Message;
 use emberline_counters::code_object::Kernel;
 use foldhash::HashMap;
 
@@ -23,7 +22,7 @@ type Shape = (usize, [u32; 3], [u16; 3], u32, u32);
 type Path = (u32, Option<Arc<Kernel>>);
 
 struct Queue {
-    gpu: Gpu,
+    gpu: Arc<Gpu>,
     id: u32,
     paths: Mutex<HashMap<Shape, Path>>,
 }
@@ -54,15 +53,9 @@ pub unsafe extern "C" fn create(
             agent, size, kind, on_error, data, local, shared, queue,
         );
         let watch = || {
-            let id = gpu::new_id();
             // The fifth word of `hsa_queue_t`.
             let number = *(*queue as *const u64).add(4);
-            gpu::send(&Message::Queue {
-                id,
-                device: gpu.id,
-                name: &format!("queue {number}"),
-                clock_error: 0,
-            });
+            let id = gpu::queue(gpu.id, &format!("queue {number}"));
             (real().time_queue)(*queue, 1);
             (real().intercept)(
                 *queue,
@@ -105,9 +98,8 @@ unsafe extern "C" fn on_packets(
 impl Queue {
     #[inline(always)]
     fn watch(&self, packet: &mut Packet) {
-        packet.signal =
-            Pending::new(Timer::Dispatch(self.gpu.agent), self.id, self.path(packet), 0)
-                .watch(packet.signal);
+        let pending = Pending::new(Timer::Dispatch(self.gpu.agent), self.id, self.path(packet), 0);
+        packet.signal = pending.watch(packet.signal);
     }
 
     fn path(&self, packet: &Packet) -> u32 {

@@ -82,19 +82,9 @@ impl Inspect {
                     json!({ "kernels": rows.iter().map(Row::json).collect::<Vec<_>>() })
                 )?),
                 _ => {
-                    let columns = [
-                        &[("kernel", ""), ("target", "target")],
-                        &LAUNCH_COLUMNS[..],
-                        &[("symbol", "")],
-                        &[("", "kernel")][..usize::from(!self.csv)],
-                    ]
-                    .concat();
-                    sheet::write(
-                        output,
-                        self.csv,
-                        &columns,
-                        rows.iter().map(|row| row.cells().take(columns.len()).collect()),
-                    )
+                    let first = [("kernel", "kernel"), ("target", "target")];
+                    let columns = [&first[..], &LAUNCH_COLUMNS, &[("symbol", "")]].concat();
+                    sheet::write_named(output, self.csv, columns, rows.iter().map(Row::cells))
                 }
             }
         })
@@ -102,12 +92,9 @@ impl Inspect {
 }
 
 impl Row {
-    fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
-        let (first, last) = (
-            [Cell::name(&self.name), Cell::text(&self.target)],
-            [Cell::text(&self.symbol), Cell::name(&self.name)],
-        );
-        first.into_iter().chain(launch_cells(Some(&self.launch))).chain(last)
+    fn cells(&self) -> Vec<Cell<'_>> {
+        let first = [Cell::name(&self.name), Cell::text(&self.target)].into_iter();
+        first.chain(launch_cells(Some(&self.launch))).chain([Cell::text(&self.symbol)]).collect()
     }
 
     fn json(&self) -> serde_json::Value {

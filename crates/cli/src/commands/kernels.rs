@@ -115,7 +115,6 @@ impl Kernels {
         })
     }
 
-    /// The name leads in CSV. For a person it goes last, where its length does no harm.
     fn write<'a>(
         &self,
         output: &mut dyn Write,
@@ -123,19 +122,8 @@ impl Kernels {
         counters: &Counters,
         rows: impl Iterator<Item = Vec<Cell<'a>>>,
     ) -> Result<()> {
-        let mut columns: Vec<Column> =
-            own.iter().copied().chain(LAUNCH_COLUMNS).chain(counter_columns(counters)).collect();
-        let turn = usize::from(!self.csv);
-        columns.rotate_left(turn);
-        sheet::write(
-            output,
-            self.csv,
-            &columns,
-            rows.map(|mut row| {
-                row.rotate_left(turn);
-                row
-            }),
-        )
+        let columns = own.iter().copied().chain(LAUNCH_COLUMNS).chain(counter_columns(counters));
+        sheet::write_named(output, self.csv, columns.collect(), rows)
     }
 
     fn totals(

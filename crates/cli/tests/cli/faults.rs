@@ -57,10 +57,7 @@ fn a_signal_to_the_recorder_reaches_the_program_and_the_capture_is_whole() {
 #[test]
 fn a_full_disk_is_reported_and_the_program_runs_on() {
     let lab = Lab::new();
-    let unshare = ["unshare", "--map-root-user", "--mount", "sh", "-c"];
-    let is_allowed =
-        lab.command(&unshare).arg("true").status().is_ok_and(|status| status.success());
-    need!(is_allowed.then_some(()), "namespaces cannot be made here");
+    let unshare = need!(shell_with_own_mounts(), "namespaces cannot be made here");
     let program = lab.build("cpu_truth.c", &[]);
     let script = format!(
         "mkdir small; mount -t tmpfs -o size=4k none small; {EMBERLINE} record -o small/full.ember {program}; cp small/* ."

@@ -65,12 +65,9 @@ fn a_binary_that_is_deleted_or_replaced_keeps_its_names() {
 fn a_binary_in_another_mount_namespace_is_named() {
     let lab = Lab::new();
     lab.build("names.cpp", &[]);
-    let unshare = ["unshare", "--map-root-user", "--mount"];
-    let is_allowed =
-        lab.command(&unshare).arg("true").status().is_ok_and(|status| status.success());
-    need!(is_allowed.then_some(()), "namespaces cannot be made here");
+    let unshare = need!(shell_with_own_mounts(), "namespaces cannot be made here");
     let script = "mkdir inner && mount -t tmpfs none inner && mv names inner && exec inner/names";
-    check(&lab.record(&[&unshare[..], &["sh", "-c", script]].concat()), "namespace");
+    check(&lab.record(&[&unshare[..], &[script]].concat()), "namespace");
 }
 
 #[test]

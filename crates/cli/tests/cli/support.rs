@@ -342,3 +342,10 @@ pub fn lavapipe() -> Option<&'static str> {
         ["/usr/share/vulkan/icd.d/lvp_icd.x86_64.json", "/usr/share/vulkan/icd.d/lvp_icd.json"];
     manifests.into_iter().find(|path| Path::new(path).exists())
 }
+
+/// The words that run a script in a mount namespace of its own, where that is allowed.
+pub fn shell_with_own_mounts() -> Option<[&'static str; 5]> {
+    let words = ["unshare", "--map-root-user", "--mount", "sh", "-c"];
+    let status = Command::new(words[0]).args(&words[1..]).arg("true").status();
+    status.is_ok_and(|status| status.success()).then_some(words)
+}

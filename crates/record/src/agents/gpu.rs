@@ -68,8 +68,6 @@ pub(super) struct GpuNames {
     queues: HashMap<u32, TrackId>,
     cpu_tracks: HashMap<(Place, u32), TrackId>,
     sites: HashMap<(u32, Origin), SiteId>,
-    series: HashMap<(u32, NameId), SeriesId>,
-    queue_devices: HashMap<u32, DeviceId>,
     outstanding: i64,
 }
 
@@ -107,7 +105,7 @@ impl GpuNames {
                     writer.set_clock_error(track, clock_error);
                 } else {
                     let (device, name) = (self.device(device)?, writer.name(name));
-                    self.queue_devices.insert(id, device);
+
                     self.queues.insert(
                         id,
                         writer.add_track(Track {
@@ -140,23 +138,6 @@ impl GpuNames {
                 let track = self.track(place, work.origin.tid, process, recording)?;
                 let Work { start, end, nested, issued, amount, .. } = work;
                 recording.writer.span(track, Span { start, end, site, nested, issued, amount });
-            }
-            Message::Measurement { queue, work, counter, unit, additive, value, nested } => {
-                let (subject, name) =
-                    (Subject::Device(*self.queue_devices.get(&queue)?), writer.name(counter));
-                let series = *self
-                    .series
-                    .entry((queue, name))
-                    .or_insert_with(|| writer.add_series(Series { name, unit, subject, additive }));
-                let site = self.site(Place::Queue(queue), &work, process, stack_of, recording)?;
-                recording.writer.measurement(Measurement {
-                    start: work.start,
-                    site,
-                    series,
-                    value,
-                    nested,
-                    estimated: false,
-                });
             }
             Message::Outstanding { change } => {
                 self.outstanding = self.outstanding.saturating_add(change)
