@@ -5,7 +5,8 @@ use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const AGENT_SOURCES: [&str; 6] = ["agent", "capture", "channel", "counters", "gpu-timer", "unwind"];
+const AGENT_SOURCES: [&str; 7] =
+    ["agent", "capture", "channel", "counters", "demangle", "gpu-timer", "unwind"];
 
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))

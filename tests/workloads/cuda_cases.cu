@@ -13,6 +13,7 @@ extern "C" cudaError_t cudaProfilerStop();
 static long number;
 
 __global__ void empty() {}
+__global__ void increment(float *p) { p[0] += 1; }
 
 // Keeps N values alive at once, and so needs about as many registers.
 template <int N> __global__ void hungry(float *p, int rounds) {
@@ -37,7 +38,7 @@ __global__ void with_tile(float *p) {
 }
 
 // Each waits for the other, as the kernels of a collective do. Gives up after some seconds.
-__global__ void ncclDevKernel_meet(volatile int *flags, int own) {
+__global__ void meeting(volatile int *flags, int own) {
   flags[own] = 1;
   for (long long start = clock64(); !flags[1 - own] && clock64() - start < 6000000000;) {
   }
@@ -112,15 +113,15 @@ static DISTINCT void meet() {
   cudaStream_t streams[2];
   cudaMalloc(&flags, 16);
   cudaFuncAttributes loaded;
-  cudaFuncGetAttributes(&loaded, ncclDevKernel_meet);
+  cudaFuncGetAttributes(&loaded, meeting);
   int met = 0, seen[4];
   for (auto &stream : streams)
     cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
-  for (int round = 0; round < 3; round++) {
+  for (int round = 0; round < (number ? number : 3); round++) {
     cudaMemset(flags, 0, 16);
     cudaDeviceSynchronize();
     for (int own = 0; own < 2; own++)
-      ncclDevKernel_meet<<<1, 1, 0, streams[own]>>>(flags, own);
+      meeting<<<1, 1, 0, streams[own]>>>(flags, own);
     cudaDeviceSynchronize();
     cudaMemcpy(seen, flags, 16, cudaMemcpyDeviceToHost);
     met += seen[2] && seen[3];
@@ -190,10 +191,22 @@ static DISTINCT void steps() {
   }
 }
 
+// A count that replay would spoil if it did not restore memory, and a run of empty kernels.
+static DISTINCT void count() {
+  float total;
+  cudaMemset(A, 0, 4);
+  for (long i = 0; i < number; i++)
+    increment<<<1, 1>>>(A);
+  for (long i = 0; i < number; i++)
+    empty<<<1, 32>>>();
+  cudaMemcpy(&total, A, 4, cudaMemcpyDeviceToHost);
+  printf("\"total\":%f,", total);
+}
+
 int main(int argc, char **argv) {
 #define ENTRY(name) {#name, name}
   const struct { const char *name; void (*run)(); } cases[] = {
-      ENTRY(occupancy), ENTRY(graph), ENTRY(windows), ENTRY(meet), ENTRY(crash), ENTRY(memory), ENTRY(steps)};
+      ENTRY(occupancy), ENTRY(graph), ENTRY(windows), ENTRY(meet), ENTRY(crash), ENTRY(memory), ENTRY(steps), ENTRY(count)};
   number = argc > 2 ? atol(argv[2]) : 0;
   for (auto &one : cases)
     if (argc > 1 && !strcmp(argv[1], one.name)) {

@@ -55,6 +55,11 @@ def cupy_sum():
     return lambda: (values * 2 + 1).sum()
 
 
+def product():
+    matrix = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
+    return lambda: matrix @ matrix
+
+
 @contextlib.contextmanager
 def measured(result, is_counted):
     if not is_counted:

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use emberline_capture::{Launch, PoolKind, SpanKind, Time};
-use emberline_channel::{Loss, MemoryCall, Message, Origin, Place, PoolTag, Step, Work};
+use emberline_channel::{Counting, Loss, MemoryCall, Message, Origin, Place, PoolTag, Step, Work};
+use emberline_counters::names::Counter;
 use emberline_unwind::arch::with_caller;
 use foldhash::HashMap;
 
@@ -118,6 +119,27 @@ pub fn queue(device: u32, name: &str) -> u32 {
     let id = new_id();
     send(&Message::Queue { id, device, name, clock_error: 0 });
     id
+}
+
+/// What is asked of exact counters, if anything.
+#[inline]
+pub fn exact_counting() -> Option<&'static Counting> {
+    process::link()?.settings.counting.as_ref().filter(|counting| counting.is_exact)
+}
+
+/// The id of a counter of `device`.
+pub fn counter(device: u32, counter: &Counter) -> u32 {
+    let (id, Counter { name, unit, additive, .. }) = (new_id(), counter);
+    send(&Message::Counter { id, device, name, unit: *unit, additive: *additive });
+    id
+}
+
+/// Whether the user's filter lets the kernel with this mangled name through.
+pub fn is_chosen(kernel: &str) -> bool {
+    static PATTERN: LazyLock<Option<regex_lite::Regex>> = LazyLock::new(|| {
+        regex_lite::Regex::new(process::link()?.settings.kernel_pattern.as_ref()?).ok()
+    });
+    PATTERN.as_ref().is_none_or(|pattern| pattern.is_match(&emberline_demangle::demangle(kernel)))
 }
 
 /// How the compute runtime in this process numbers its GPUs.

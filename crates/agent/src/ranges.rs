@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 
 use emberline_capture::{SpanKind, Time};
@@ -19,6 +20,7 @@ struct Open {
     start: Time,
     origin: Origin,
     nested: u64,
+    is_step: bool,
 }
 
 thread_local! {
@@ -29,6 +31,15 @@ thread_local! {
 
 /// Ranges that any thread may end, by their ids.
 static STARTED: LazyLock<Mutex<HashMap<u64, Open>>> = LazyLock::new(Mutex::default);
+
+const NO_STEP: u64 = u64::MAX;
+/// The launches of all threads since the range that is the user's step began.
+static STEP_LAUNCHES: AtomicU64 = AtomicU64::new(NO_STEP);
+
+/// Counts a launch, and gives its position in the user's step if one is open.
+pub fn position_in_step() -> Option<u64> {
+    STEP_LAUNCHES.fetch_update(Relaxed, Relaxed, |count| count.checked_add(1)).ok()
+}
 
 /// A range's name.
 pub fn text(name: *const c_char) -> String {
@@ -47,7 +58,13 @@ pub fn innermost() -> u32 {
 #[inline(always)]
 fn open(parent: u32, name: String) -> Open {
     let origin = Origin { ranges: 0, ..gpu::origin() };
+    let is_step =
+        gpu::exact_counting().is_some_and(|counting| counting.step.as_ref() == Some(&name));
+    if is_step {
+        STEP_LAUNCHES.store(0, Relaxed);
+    }
     Open {
+        is_step,
         path: gpu::path(parent, SpanKind::Range, name.into(), None),
         start: monotonic(),
         origin,
@@ -55,7 +72,10 @@ fn open(parent: u32, name: String) -> Open {
     }
 }
 
-fn close(Open { path, start, origin, nested }: Open) -> u64 {
+fn close(Open { path, start, origin, nested, is_step }: Open) -> u64 {
+    if is_step {
+        STEP_LAUNCHES.store(NO_STEP, Relaxed);
+    }
     let end = monotonic();
     if gpu::is_recording() {
         gpu::send(&Message::Work {

@@ -292,6 +292,9 @@ pub enum Subject {
     Device(DeviceId),
 }
 
+/// Ends the name of a series that only gives the rate of another over time, and is measured for no span.
+pub const RATE_ENDING: &str = "/s";
+
 /// A quantity that changes over time, or is measured for spans.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Series {

@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 
-use emberline_capture::{Launch, PoolKind, Shader, SpanKind, Time};
+use emberline_capture::{Launch, PoolKind, Shader, SpanKind, Time, Unit};
 use serde::{Deserialize, Serialize};
 
 use crate::Trigger;
@@ -109,6 +109,17 @@ pub struct Work {
     pub amount: u64,
 }
 
+/// What a counter counted.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Value {
+    /// Its [`Message::Counter`].
+    pub counter: u32,
+    /// How much.
+    pub value: f64,
+    /// See [`Measurement::nested`](emberline_capture::Measurement::nested).
+    pub nested: f64,
+}
+
 /// Where a [`Work`] ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Place {
@@ -129,6 +140,8 @@ pub enum Loss {
     InvalidTimestamps,
     /// Work ran with no way to time it.
     UntimedGpuWork,
+    /// Work could have no exact counters.
+    UncountedGpuWork,
 }
 
 impl Loss {
@@ -138,6 +151,7 @@ impl Loss {
             Self::DroppedGpuRecords => "dropped-gpu-records",
             Self::InvalidTimestamps => "invalid-timestamps",
             Self::UntimedGpuWork => "untimed-gpu-work",
+            Self::UncountedGpuWork => "uncounted-gpu-work",
         }
     }
 }
@@ -170,6 +184,10 @@ pub enum Message<'a> {
     Path { id: u32, parent: u32, kind: SpanKind, name: Cow<'a, str>, launch: Option<Launch> },
     /// Finished work.
     Work { place: Place, work: Work },
+    /// A counter that [`Message::Measured`] refers to.
+    Counter { id: u32, device: u32, name: &'a str, unit: Unit, additive: bool },
+    /// Exact values for the work on this path, from this origin, that began at `start`.
+    Measured { path: u32, origin: Origin, start: Time, values: Vec<Value> },
     /// Work was handed to the GPU, or its results were sent or given up. What has not come back
     /// when the process ends is lost.
     Outstanding { change: i64 },

@@ -23,10 +23,27 @@ pub struct Settings {
     pub kernel_pattern: Option<String>,
     /// Record at most this many kernels.
     pub most_kernels: Option<u64>,
+    /// The GPU counters to collect.
+    pub counting: Option<Counting>,
     /// A folder in which to save loaded GPU modules.
     pub module_folder: Option<String>,
     /// Variables that a child needs for the agent to work in it.
     pub environment: Vec<Variable>,
+}
+
+/// Which GPU counters are collected, and how.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counting {
+    /// Their names. Each GPU takes those that it has.
+    pub names: Vec<String>,
+    /// Whether the user has left the choice to us.
+    pub is_default: bool,
+    /// Whether each kernel or range is counted by itself, in place of sampling the whole GPU.
+    pub is_exact: bool,
+    /// How many sets of exact values each kernel gets.
+    pub samples: u32,
+    /// The CPU range that is one repeat of the program's work.
+    pub step: Option<String>,
 }
 
 /// The rank that torchrun, mpirun or srun has given this process, if its job has several.

@@ -1,6 +1,7 @@
 //! The `emberline` command.
 
 mod commands;
+mod counting;
 mod inputs;
 mod output;
 mod sheet;

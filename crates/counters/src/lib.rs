@@ -5,4 +5,9 @@ pub mod library;
 
 pub mod code_object;
 pub mod cupti;
+pub mod names;
 pub mod occupancy;
+pub mod offers;
+pub mod repeats;
+pub mod sampling;
+pub mod sharing;

@@ -202,18 +202,18 @@ fn read_stream(head: &[u8], input: impl Read + Send, path: &Path) -> Result<Impo
         return pprof::read(input, path);
     }
     let mut start = String::new();
-    text(head).read_to_string(&mut start)?;
+    decoded(head).read_to_string(&mut start)?;
     if chrome::is_json(&start) {
-        chrome::read(text(input), path)
+        chrome::read(decoded(input), path)
     } else if let Some(layout) = rocprof::layout(&start) {
-        rocprof::read(text(input), layout, path)
+        rocprof::read(decoded(input), layout, path)
     } else {
-        folded::read(text(input), path)
+        folded::read(decoded(input), path)
     }
 }
 
 /// `input` as valid UTF-8 with no byte-order mark.
-fn text(input: impl Read + Send) -> impl Read + Send {
+pub fn decoded(input: impl Read + Send) -> impl Read + Send {
     let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
     builder.encoding(Some(encoding_rs::UTF_8)).bom_override(true);
     builder.build_with_buffer(input, vec![0; 1 << 16]).expect("the buffer holds a character")

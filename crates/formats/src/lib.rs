@@ -9,4 +9,4 @@ mod input;
 mod pprof;
 pub mod text;
 
-pub use input::{OpenError, open, open_with_progress};
+pub use input::{OpenError, decoded, open, open_with_progress};

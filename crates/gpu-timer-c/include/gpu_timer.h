@@ -8,11 +8,30 @@
 #include <stdint.h>
 #include <vulkan/vulkan_core.h>
 
+// How a call went.
+typedef enum GpuTimerStatus {
+  GpuTimerStatus_Success,
+  GpuTimerStatus_InPass,
+  GpuTimerStatus_NotInPass,
+  GpuTimerStatus_NoRange,
+  GpuTimerStatus_RangeOpen,
+  GpuTimerStatus_NothingQueued,
+  GpuTimerStatus_EmptyRequest,
+  GpuTimerStatus_UnknownCounter,
+  GpuTimerStatus_DriverRefused,
+} GpuTimerStatus;
+
 // Times the work of one device. Any thread may use it.
 typedef struct GpuTimer GpuTimer;
 
 // A command buffer that is being timed.
 typedef struct GpuTimerCommands GpuTimerCommands;
+
+// Counts named ranges of one queue family. One thread at a time may use it.
+typedef struct GpuTimerCounters GpuTimerCounters;
+
+// What the pointers of some results lead to.
+typedef struct GpuTimerResultsStorage GpuTimerResultsStorage;
 
 // What a frame's pointers lead to.
 typedef struct GpuTimerStorage GpuTimerStorage;
@@ -60,6 +79,29 @@ typedef struct GpuTimerFrame {
   size_t stamp_count;
   struct GpuTimerStorage *storage;
 } GpuTimerFrame;
+
+// The values of one counter, by its position in the request, for the ranges of one name.
+typedef struct GpuTimerCounted {
+  const char *range;
+  size_t counter;
+  uint64_t count;
+  double mean;
+  double min;
+  double max;
+} GpuTimerCounted;
+
+// What a request has found.
+typedef struct GpuTimerResults {
+  const struct GpuTimerCounted *values;
+  size_t value_count;
+  // Samples whose passes saw different ranges. Those from the first difference on are left out.
+  uint32_t uneven_samples;
+  // Ranges past the 1,024 of a pass.
+  uint64_t dropped_ranges;
+  // Passes that counted nothing, because 64 were waiting to be decoded.
+  uint64_t skipped_passes;
+  struct GpuTimerResultsStorage *storage;
+} GpuTimerResults;
 
 #ifdef __cplusplus
 extern "C" {
@@ -147,6 +189,55 @@ bool gpu_timer_add_to_trace(struct GpuTimerTrace *trace, const struct GpuTimerFr
 
 // Ends and frees the trace, and tells whether it could be written.
 bool gpu_timer_close_trace(struct GpuTimerTrace *trace);
+
+// Makes counters for queues of `family`: pipeline statistics, or with `hardware` those of
+// VK_KHR_performance_query. The device has that feature, and Vulkan 1.2's hostQueryReset.
+VkResult gpu_timer_create_counters(PFN_vkGetInstanceProcAddr get_instance_proc_addr,
+                                   VkInstance instance,
+                                   VkPhysicalDevice physical,
+                                   VkDevice device,
+                                   uint32_t family,
+                                   bool hardware,
+                                   struct GpuTimerCounters **counters);
+
+// Call this after their work has finished, and before the device is destroyed. Null is allowed.
+void gpu_timer_destroy_counters(struct GpuTimerCounters *_counters);
+
+// The name of a counter, or null past the last.
+const char *gpu_timer_counter_name(const struct GpuTimerCounters *counters, size_t index);
+
+// Asks for `samples` values of the named counters, for ranges down to `levels` deep.
+enum GpuTimerStatus gpu_timer_enqueue(struct GpuTimerCounters *counters,
+                                      uint32_t name_count,
+                                      const char *const *names,
+                                      uint32_t levels,
+                                      uint32_t samples);
+
+// Begins a pass. `chain` gets null, or what the pNext of each of its batches must have.
+enum GpuTimerStatus gpu_timer_begin_pass(struct GpuTimerCounters *counters,
+                                         const VkPerformanceQuerySubmitInfoKHR **chain);
+
+// Begins a counted range.
+enum GpuTimerStatus gpu_timer_push(struct GpuTimerCounters *counters,
+                                   VkCommandBuffer buffer,
+                                   const char *name);
+
+// Ends the latest counted range.
+enum GpuTimerStatus gpu_timer_pop(struct GpuTimerCounters *counters, VkCommandBuffer buffer);
+
+// Ends the pass, whose work has all been submitted to `queue`.
+enum GpuTimerStatus gpu_timer_end_pass(struct GpuTimerCounters *counters, VkQueue queue);
+
+// Decodes the passes that have finished, up to the end of a request. `results` gets that request's,
+// or null. This never waits.
+enum GpuTimerStatus gpu_timer_decode(struct GpuTimerCounters *counters,
+                                     struct GpuTimerResults **results);
+
+// Null is allowed.
+void gpu_timer_free_results(struct GpuTimerResults *_results);
+
+// Forgets all requests, and the current pass.
+void gpu_timer_reset_counters(struct GpuTimerCounters *counters);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -2,6 +2,8 @@
 //! Names are C strings, which are copied. No pointer may be null unless that is said.
 #![allow(clippy::missing_safety_doc, reason = "the contracts are the Rust library's")]
 
+mod counters;
+
 use std::ffi::{CStr, CString, c_char};
 use std::fs::File;
 use std::io::BufWriter;

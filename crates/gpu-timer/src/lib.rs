@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+pub mod counters;
 pub mod engine;
 mod frame;
 mod profiler;

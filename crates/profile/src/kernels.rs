@@ -1,6 +1,8 @@
 //! GPU work by kernel or range, with its counters.
 
-use emberline_capture::{Block, Id, Launch, OperationId, SiteId, SpanKind, Time, TrackKind, Unit};
+use emberline_capture::{
+    Block, Id, Launch, OperationId, RATE_ENDING, SiteId, SpanKind, Subject, Time, TrackKind, Unit,
+};
 use foldhash::HashMap;
 
 use crate::{Durations, Selection};
@@ -60,7 +62,9 @@ impl<'a> Counters<'a> {
     pub fn new(selection: &Selection<'a>) -> Self {
         let mut columns = Vec::new();
         let mut column_of = |series: &emberline_capture::Series| {
-            if !matches!(series.subject, emberline_capture::Subject::Device(_)) {
+            if !matches!(series.subject, Subject::Device(_))
+                || selection.name(series.name).ends_with(RATE_ENDING)
+            {
                 return usize::MAX;
             }
             let counter = Counter {

@@ -24,6 +24,7 @@ pub mod summary;
 pub mod timeline;
 mod tree;
 pub mod units;
+pub mod verdict;
 
 pub use hotspots::{Hotspot, hotspots};
 pub use labels::{Grouping, Label, LabelId, Labels};

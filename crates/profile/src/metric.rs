@@ -3,7 +3,7 @@
 use std::fmt;
 
 use emberline_capture::{
-    Block, Event, EventRole, PoolKind, Site, StackId, ThreadId, TrackKind, Unit,
+    Block, Event, EventRole, Id, PoolKind, Site, SpanKind, StackId, ThreadId, TrackKind, Unit,
 };
 
 use crate::Selection;
@@ -236,20 +236,32 @@ impl Selection<'_> {
         }
     }
 
+    /// Runs that have no value count as the mean of their site, or else of their kernel in that shape.
     fn weigh_counter(&self, name: &str, mut add: impl FnMut(ThreadId, StackId, u64)) {
         let tables = self.tables;
         let is_wanted: Vec<bool> =
             tables.series.rows().iter().map(|series| self.name(series.name) == name).collect();
-        let mut sums = foldhash::HashMap::<(ThreadId, StackId), f64>::default();
+        let (mut by_site, mut by_operation) =
+            (vec![(0.0, 0.0); tables.sites.len()], vec![(0.0, 0.0); tables.operations.len()]);
         for row in self.blocks(&self.profile.capture.measurements).flat_map(Block::decode) {
-            let Site { thread, stack, .. } = tables.sites[row.site];
-            if is_wanted[row.series.0 as usize]
-                && self.times.contains(&row.start)
-                && self.has_thread(thread)
-            {
-                *sums.entry((thread, stack)).or_default() += row.value - row.nested;
+            if is_wanted[row.series.index()] && self.times.contains(&row.start) {
+                for (sum, count) in [
+                    &mut by_site[row.site.index()],
+                    &mut by_operation[tables.sites[row.site].operation.index()],
+                ] {
+                    (*sum, *count) = (*sum + row.value - row.nested, *count + 1.0);
+                }
             }
         }
-        sums.into_iter().for_each(|((thread, stack), sum)| add(thread, stack, sum.round() as u64));
+        for (site, durations) in self.sites() {
+            let Site { thread, stack, operation, .. } = tables.sites[site];
+            let (sum, count) = match by_site[site.index()] {
+                (_, 0.0) if tables.operations[operation].kind == SpanKind::Kernel => {
+                    by_operation[operation.index()]
+                }
+                own => own,
+            };
+            add(thread, stack, (sum * durations.count as f64 / count).round() as u64);
+        }
     }
 }

@@ -43,6 +43,7 @@ struct Account {
 pub struct Accounts {
     accounts: HashMap<u32, Account>,
     holding: Vec<u32>,
+    drained: Time,
     rules: Rules,
 }
 
@@ -116,7 +117,7 @@ impl Accounts {
             unseen,
             is_paused: false,
         };
-        Self { accounts: HashMap::default(), holding: Vec::new(), rules }
+        Self { accounts: HashMap::default(), holding: Vec::new(), drained: 0, rules }
     }
 
     pub fn set_paused(&mut self, paused: bool) {
@@ -220,8 +221,9 @@ impl Accounts {
         (account.used, account.last_stack) = (cpu_time, Some(stack));
     }
 
-    /// Writes the outside samples that no inside sample will cover.
-    pub fn end_round(&mut self, writer: &mut Writer) {
+    /// Every sample up to `drained` has come. Writes the outside ones that no inside one will cover.
+    pub fn end_round(&mut self, drained: Time, writer: &mut Writer) {
+        self.drained = drained;
         self.holding.sort_unstable();
         self.holding.dedup();
         self.holding.retain(|tid| {
@@ -236,7 +238,7 @@ impl Accounts {
         });
     }
 
-    /// The thread has `used` so much in all. With `is_baseline`, none of that is ours to account for.
+    /// The thread has `used` so much by `time`. With `is_baseline`, none of that is ours to account for.
     pub fn note_used(
         &mut self,
         tid: u32,
@@ -246,10 +248,11 @@ impl Accounts {
         writer: &mut Writer,
     ) {
         let (Some(account), rules) = (self.accounts.get_mut(&tid), &self.rules) else { return };
-        account.used = used;
+        // The samples of whatever it has used since the last drain are still to come.
+        account.used = account.used.max(used.saturating_sub(time.saturating_sub(self.drained)));
         // Each CPU that the thread has been on may have part of a period still to run.
         let slack = 8 * rules.period;
-        let unseen = used.saturating_sub(account.charged + slack);
+        let unseen = account.used.saturating_sub(account.charged + slack);
         if is_baseline || rules.is_paused {
             account.charged = used;
         } else if rules.has_perf_events && !account.is_sampled_inside && unseen > slack {
@@ -298,5 +301,25 @@ impl Accounts {
     pub fn close_all(&mut self, time: Time, writer: &mut Writer) {
         let tids: Vec<u32> = self.accounts.keys().copied().collect();
         tids.into_iter().for_each(|tid| self.close(tid, time, writer));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recorder_that_stalls_before_its_look_counts_nothing_twice() {
+        const PERIOD: u64 = 1_000_000;
+        let writer = &mut Writer::new(std::io::sink(), Default::default());
+        let mut accounts = Accounts::new(PERIOD, Some(false), writer);
+        accounts.open(1, ThreadId::default());
+        accounts.end_round(0, writer);
+        accounts.note_used(1, 100 * PERIOD, 100 * PERIOD, false, writer);
+        assert_eq!(accounts.accounts[&1].charged, 0);
+        // With still no samples after the next drain, the time was spent in the kernel.
+        accounts.end_round(100 * PERIOD, writer);
+        accounts.note_used(1, 100 * PERIOD, 100 * PERIOD, false, writer);
+        assert_eq!(accounts.accounts[&1].charged, 92 * PERIOD);
     }
 }

@@ -14,13 +14,13 @@ mod window;
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use emberline_capture::Writer;
 use emberline_channel::ClockMap;
-pub use emberline_channel::Settings;
+pub use emberline_channel::{Counting, Settings};
 use emberline_perf::Converter;
 pub use emberline_perf::live::{NamedEvent, OpenError, Sampler};
 pub use launch::Agent;
@@ -53,7 +53,12 @@ pub struct Options {
     pub duration: Option<Duration>,
     /// Begin only when told to.
     pub paused: bool,
+    /// Gets the program's path before it runs, and may refuse. By then, it is safe to start threads.
+    pub check: Check,
 }
+
+/// See [`Options::check`].
+pub type Check = Box<dyn Fn(&Path) -> Result<(), String>>;
 
 /// How a recording ended.
 pub struct Outcome {
@@ -77,6 +82,9 @@ pub enum Error {
     /// The process cannot be sampled.
     #[error("cannot attach to process {0}: {1}; it must be running, and be yours")]
     Attach(u32, io::Error),
+    /// [`Options::check`] has refused.
+    #[error("{0}")]
+    Refused(String),
     /// Perf events are needed and cannot be had.
     #[error(transparent)]
     Perf(#[from] OpenError),

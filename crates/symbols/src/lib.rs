@@ -8,7 +8,6 @@ mod binary;
 mod cache;
 mod catalog;
 mod debug_files;
-mod demangle;
 mod dwarf;
 mod jit;
 mod kernel;
@@ -22,7 +21,7 @@ pub use address_space::{AddressSpace, Mapping, Placement};
 pub use binary::{Binary, FileBytes};
 pub use cache::cache_folder;
 pub use catalog::{Catalog, ModuleFile, ModuleHandle, Origin, Resolved};
-pub use demangle::demangle;
+pub use emberline_demangle::demangle;
 pub use stack_path::StackPath;
 
 /// One function at an address: the one that the machine code belongs to, or one inlined into it.

@@ -4,6 +4,7 @@
  *   reversed  a clock that runs backwards
  *   zero      every stamp is 0
  *   late      results are not ready for the first 100 ms
+ *   invent    stamps are made up, for a driver that runs nothing
  *   none      no timestamps at all
  * The device is said to be discrete, so that results are read through the host's calls. */
 #include <stdlib.h>
@@ -68,6 +69,7 @@ static void GetPhysicalDeviceProperties(VkPhysicalDevice physical, VkPhysicalDev
 {
     properties_beneath(physical, properties);
     properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    properties->limits.timestampPeriod = 1;
 }
 
 static void GetPhysicalDeviceQueueFamilyProperties(VkPhysicalDevice physical, uint32_t *count, VkQueueFamilyProperties *families)
@@ -81,6 +83,10 @@ static VkResult GetQueryPoolResults(VkDevice device, VkQueryPool pool, uint32_t 
 {
     static uint64_t since;
     since = since ? since : now();
+    for (uint32_t i = 0; is("invent") && stride == 8 && i < count; i++)
+        ((uint64_t *)data)[i] = now();
+    if (is("invent") && stride == 8)
+        return VK_SUCCESS;
     if (is("late") && now() < since + 100000000)
         return memset(data, 0, size), VK_NOT_READY;
     VkResult result = NEXT_OF(device, vkGetQueryPoolResults)(device, pool, first, count, size, data, stride, flags);
@@ -96,7 +102,7 @@ static VkResult GetCalibratedTimestampsEXT(VkDevice device, uint32_t count, cons
     VkResult result = NEXT_OF(device, vkGetCalibratedTimestampsEXT)(device, count, clocks, times, deviation);
     for (uint32_t i = 0; i < count; i++)
         if (clocks[i].timeDomain == VK_TIME_DOMAIN_DEVICE_EXT)
-            times[i] = spoil(times[i]);
+            times[i] = is("invent") ? now() : spoil(times[i]);
     return result;
 }
 

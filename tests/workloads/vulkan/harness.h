@@ -19,6 +19,10 @@
     } while (0)
 #define FUNCTION(gpu, name) ((PFN_##name)vkGetInstanceProcAddr((gpu)->instance, #name))
 
+#ifndef WITH_STATISTICS
+#define WITH_STATISTICS 0
+#endif
+
 enum { SIDE = 256, BUFFER_BYTES = 1 << 20, MOST_QUEUES = 8 };
 
 typedef struct {
@@ -101,11 +105,12 @@ static inline void create_device(Gpu *gpu, int with_window)
     for (uint32_t family = 0; family < count; family++)
         queues[family] = (VkDeviceQueueCreateInfo){ TYPE(DEVICE_QUEUE_CREATE_INFO), 0, 0, family, 1 + (has_second && !family), priorities };
     VkPhysicalDeviceVulkan13Features v13 = { TYPE(PHYSICAL_DEVICE_VULKAN_1_3_FEATURES), .synchronization2 = 1, .dynamicRendering = 1 };
-    VkPhysicalDeviceVulkan12Features v12 = { TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES), &v13, .timelineSemaphore = 1 };
+    VkPhysicalDeviceVulkan12Features v12 = { TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES), &v13, .timelineSemaphore = 1, .hostQueryReset = WITH_STATISTICS };
     VkPhysicalDeviceVulkan11Features v11 = { TYPE(PHYSICAL_DEVICE_VULKAN_1_1_FEATURES), &v12, .multiview = 1 };
     VkDeviceCreateInfo device = { TYPE(DEVICE_CREATE_INFO), &v11, 0, count, queues, 0, 0, with_window, &swapchain };
+    device.pEnabledFeatures = &(VkPhysicalDeviceFeatures){ .pipelineStatisticsQuery = WITH_STATISTICS };
     CHECK(vkCreateDevice(gpu->physical, &device, 0, &gpu->device));
-    CHECK(v12.hostQueryReset ? -1 : 0);
+    CHECK(v12.hostQueryReset == WITH_STATISTICS ? 0 : -1);
     for (gpu->queue_count = 0; gpu->queue_count < count + has_second; gpu->queue_count++) {
         uint32_t at = gpu->queue_count, family = gpu->families[at] = at < count ? at : 0;
         vkGetDeviceQueue2(gpu->device, &(VkDeviceQueueInfo2){ TYPE(DEVICE_QUEUE_INFO_2), 0, 0, family, at == count }, &gpu->queues[at]);

@@ -11,6 +11,9 @@ static int numbers[3];
 
 static DISTINCT void record_physics(Gpu *gpu, VkCommandBuffer commands, uint32_t steps)
 {
+    /* Without this, lavapipe can take no pipeline statistics here. */
+    if (!numbers[0])
+        vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_GRAPHICS, gpu->graphics);
     label(gpu, commands, "physics");
     dispatch(gpu, commands, 16, steps);
     gpu->end_label(commands);
@@ -262,6 +265,29 @@ SCENE(abandon)
     exit(0);
 }
 
+/* Twenty copies of 256 MiB in device memory. */
+SCENE(copies)
+{
+    VkBuffer buffers[2];
+    VkDeviceMemory memories[2];
+    for (int i = 0; i < 2; i++) {
+        VkMemoryRequirements needs;
+        CHECK(vkCreateBuffer(gpu->device, &(VkBufferCreateInfo){ TYPE(BUFFER_CREATE_INFO), 0, 0, 256 << 20, VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT }, 0, &buffers[i]));
+        vkGetBufferMemoryRequirements(gpu->device, buffers[i], &needs);
+        CHECK(vkBindBufferMemory(gpu->device, buffers[i], memories[i] = allocate(gpu, needs, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT), 0));
+    }
+    VkCommandBuffer commands = begin(gpu, 0);
+    for (int i = 0; i < 20; i++) {
+        vkCmdCopyBuffer(commands, buffers[0], buffers[1], 1, &(VkBufferCopy){ 0, 0, 256 << 20 });
+        barrier(commands);
+    }
+    run(gpu, commands);
+    for (int i = 0; i < 2; i++) {
+        vkDestroyBuffer(gpu->device, buffers[i], 0);
+        vkFreeMemory(gpu->device, memories[i], 0);
+    }
+}
+
 static int compare(const void *a, const void *b) { return *(double *)a < *(double *)b ? -1 : 1; }
 
 /* FRAMES frames of 50 passes of STEPS steps, two in flight, each with its OWN timestamps if asked. */
@@ -347,7 +373,7 @@ int main(int argc, char **argv)
 #define ENTRY(name) { #name, name }
     static const struct { const char *name; void (*run)(Gpu *); } scenes[] = {
         ENTRY(frames), ENTRY(reuse), ENTRY(secondary), ENTRY(multiview), ENTRY(suspended), ENTRY(crowd), ENTRY(gated), ENTRY(devices),
-        ENTRY(queues), ENTRY(future), ENTRY(memory), ENTRY(abandon), ENTRY(passes), ENTRY(recording),
+        ENTRY(queues), ENTRY(future), ENTRY(memory), ENTRY(abandon), ENTRY(passes), ENTRY(recording), ENTRY(copies),
     };
     for (int i = 2; i < argc && i < 5; i++)
         numbers[i - 2] = atoi(argv[i]);

@@ -6,7 +6,8 @@ use std::ffi::{CStr, c_char, c_void};
 use emberline_capture::SpanKind;
 use emberline_channel::{Origin, monotonic};
 
-use super::{Functions, Handle, TRACER, Tracer, graphs, memory, records};
+use super::records::Launched;
+use super::{Functions, Handle, TRACER, Tracer, exact, graphs, memory, records};
 use crate::gpu;
 use crate::thread::own_work;
 
@@ -14,6 +15,7 @@ use crate::thread::own_work;
 const DRIVER: u32 = 1;
 const RESOURCE: u32 = 3;
 /// `CUpti_CallbackIdResource`.
+const CONTEXT_ENDING: u32 = 2;
 const MODULE_LOADED: u32 = 6;
 const NODE_CREATED: u32 = 13;
 const NODE_CLONED: u32 = 20;
@@ -28,22 +30,24 @@ pub type Callback = unsafe extern "C" fn(Handle, u32, u32, *const c_void);
 #[repr(C)]
 pub struct Call {
     is_exit: u32,
-    _function: *const c_char,
+    pub function: *const c_char,
     /// The call's arguments, as a structure.
     pub arguments: *const u64,
     status: *const u32,
-    _symbol: *const c_char,
+    /// A launched kernel's mangled name.
+    pub symbol: *const c_char,
     pub context: Handle,
     _context_id: u32,
     /// Ours, from the call's entry to its exit.
     start: *mut u64,
-    correlation: u32,
+    pub correlation: u32,
 }
 
 /// `CUpti_ResourceData`.
 #[repr(C)]
 struct Resource {
-    _context_and_stream: [Handle; 2],
+    context: Handle,
+    _stream: Handle,
     description: *const c_void,
 }
 
@@ -57,12 +61,21 @@ struct Module {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
-    Launch(records::Launched),
+    Launch(Launched),
     /// A copy, and whether it returns only when it is done.
     Copy(bool),
     Wait,
     Memory(memory::Action),
     Window(bool),
+    /// Something that bears on which kernels can run alone.
+    Concurrency(exact::Event),
+}
+
+impl Role {
+    /// Whether it is followed outside the windows too.
+    fn is_lasting(self) -> bool {
+        matches!(self, Self::Memory(_) | Self::Window(_) | Self::Concurrency(_))
+    }
 }
 
 /// The role and the name of each call, by CUPTI's id for it. Names do not change with versions.
@@ -76,16 +89,19 @@ thread_local! {
 fn role(name: &str) -> Option<Role> {
     Some(match name {
         "cuLaunchKernel" | "cuLaunchKernelEx" | "cuLaunchCooperativeKernel" => {
-            Role::Launch(records::Launched::Kernel)
+            Role::Launch(Launched::Kernel)
         }
-        "cuGraphLaunch" => Role::Launch(records::Launched::Graph),
+        "cuGraphLaunch" => Role::Launch(Launched::Graph),
         "cuCtxSynchronize" | "cuStreamSynchronize" | "cuEventSynchronize" => Role::Wait,
         "cuProfilerStart" | "cuProfilerStop" => Role::Window(name.ends_with("Start")),
         _ if name.starts_with("cuMemcpy") => {
             Role::Copy(!name.contains("Async") && !name.contains("DtoD"))
         }
-        _ if name.starts_with("cuMemset") => Role::Launch(records::Launched::Copy),
-        _ => Role::Memory(memory::Action::of(name)?),
+        _ if name.starts_with("cuMemset") => Role::Launch(Launched::Copy),
+        _ => match exact::Event::of(name).filter(|_| gpu::exact_counting().is_some()) {
+            Some(event) => Role::Concurrency(event),
+            None => Role::Memory(memory::Action::of(name)?),
+        },
     })
 }
 
@@ -106,15 +122,15 @@ impl Calls {
 
     /// Those that are followed outside the windows too.
     pub fn enable_lasting(&self, tracer: &Tracer) {
-        self.enable(tracer, true, |role| matches!(role, Role::Memory(_) | Role::Window(_)));
+        self.enable(tracer, true, Role::is_lasting);
         // SAFETY: the subscription is ours.
-        _ = [MODULE_LOADED, NODE_CREATED, NODE_CLONED].map(|id| unsafe {
+        _ = [CONTEXT_ENDING, MODULE_LOADED, NODE_CREATED, NODE_CLONED].map(|id| unsafe {
             (tracer.cupti.cuptiEnableCallback)(1, tracer.subscriber, RESOURCE, id)
         });
     }
 
     pub fn enable_tracing(&self, tracer: &Tracer, is_on: bool) {
-        self.enable(tracer, is_on, |role| !matches!(role, Role::Memory(_) | Role::Window(_)));
+        self.enable(tracer, is_on, |role| !role.is_lasting());
     }
 
     fn enable(&self, tracer: &Tracer, is_on: bool, wanted: impl Fn(Role) -> bool) {
@@ -135,14 +151,14 @@ pub unsafe extern "C" fn callback(_: Handle, domain: u32, id: u32, data: *const 
     own_work(|| unsafe {
         match (domain, tracer.calls.0.get(id as usize)) {
             (DRIVER, Some(&Some((role, name)))) => on_call(tracer, role, name, &*data.cast()),
-            (RESOURCE, _) => on_resource(tracer, id, (*data.cast::<Resource>()).description),
+            (RESOURCE, _) => on_resource(tracer, id, &*data.cast()),
             _ => {}
         }
     });
 }
 
 #[inline(always)]
-unsafe fn on_call(tracer: &Tracer, role: Role, name: &'static str, call: &Call) {
+unsafe fn on_call(tracer: &'static Tracer, role: Role, name: &'static str, call: &Call) {
     if call.is_exit == 0 {
         graphs::begin_call();
         match role {
@@ -154,25 +170,41 @@ unsafe fn on_call(tracer: &Tracer, role: Role, name: &'static str, call: &Call) 
                 if role != Role::Wait {
                     records::launched(
                         call.correlation,
-                        if let Role::Launch(what) = role { what } else { records::Launched::Copy },
+                        if let Role::Launch(what) = role { what } else { Launched::Copy },
                         origin,
                         now,
                     );
+                }
+                if let (Some(exact), Role::Launch(what @ (Launched::Kernel | Launched::Graph))) =
+                    (&tracer.exact, role)
+                {
+                    // SAFETY: the call is the launch that its name says.
+                    unsafe { exact.before_launch(tracer, what, name, call, origin) };
                 }
             }
             // SAFETY: the arguments are those of the call that the action stands for.
             Role::Memory(action) => unsafe { memory::before(action, call) },
             Role::Window(_) => {}
+            // SAFETY: likewise.
+            Role::Concurrency(event) => tracer
+                .exact
+                .iter()
+                .for_each(|exact| unsafe { exact.before_event(tracer, event, call) }),
         }
         return;
     }
     // SAFETY: at its exit, a call has a status.
     let (status, start) = unsafe { (*call.status, *call.start) };
+    match (&tracer.exact, role) {
+        (Some(exact), Role::Launch(_)) => exact.after_launch(tracer, status == 0),
+        (Some(exact), Role::Concurrency(event)) => exact.after_event(event, status == 0),
+        _ => {}
+    }
     match role {
         Role::Launch(_) | Role::Copy(_) if status != 0 || graphs::call_was_captured() => {
             records::cancel(call.correlation)
         }
-        Role::Launch(_) => {}
+        Role::Launch(_) | Role::Concurrency(_) => {}
         Role::Copy(_) | Role::Wait => {
             let end = monotonic();
             // A window may have opened during the call, whose entry we then did not see.
@@ -192,10 +224,13 @@ unsafe fn on_call(tracer: &Tracer, role: Role, name: &'static str, call: &Call) 
     }
 }
 
-unsafe fn on_resource(tracer: &Tracer, id: u32, description: *const c_void) {
+unsafe fn on_resource(tracer: &Tracer, id: u32, &Resource { context, description, .. }: &Resource) {
     // SAFETY: the id says what is described.
     unsafe {
         match id {
+            CONTEXT_ENDING => {
+                tracer.exact.iter().for_each(|exact| exact.end_context(tracer, context))
+            }
             MODULE_LOADED => {
                 let module = &*description.cast::<Module>();
                 gpu::save_module(

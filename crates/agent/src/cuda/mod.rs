@@ -1,6 +1,7 @@
 //! CUDA, through CUPTI: callbacks give each launch its stack, and activity records give it its times.
 
 mod callbacks;
+mod exact;
 mod graphs;
 mod handover;
 mod memory;
@@ -58,6 +59,7 @@ struct Tracer {
     cupti: Functions,
     subscriber: usize,
     calls: callbacks::Calls,
+    exact: Option<exact::Exact>,
     state: Mutex<State>,
     pid: u32,
 }
@@ -100,8 +102,9 @@ fn start() -> Result<(), String> {
     if handover::program_has_cupti() {
         return Err("the program uses CUPTI itself".into());
     }
-    let found = Driver::loaded().and_then(|driver| cupti::find(driver.major_version()));
-    let cupti = found.and_then(|(library, _)| Functions::load(library)).ok_or(cupti::MISSING)?;
+    let found = Driver::loaded().and_then(|driver| cupti::find(driver.major_version(), None));
+    let found = found.ok_or(cupti::MISSING)?;
+    let cupti = Functions::load(found.0).ok_or(cupti::MISSING)?;
     let mut subscriber = 0;
     // SAFETY: the callbacks have the types that CUPTI calls them by.
     unsafe {
@@ -123,6 +126,8 @@ fn start() -> Result<(), String> {
         cupti,
         subscriber,
         calls,
+        exact: gpu::exact_counting()
+            .and_then(|counting| exact::Exact::new(counting, cupti::Profiling::new(&found))),
         state: Mutex::new(State::Idle),
         pid: std::process::id(),
     });
@@ -148,6 +153,8 @@ impl Tracer {
     fn set_tracing(&self, is_on: bool) -> State {
         if is_on {
             self.calls.enable_tracing(self, true);
+        } else if let Some(exact) = &self.exact {
+            exact.set_on(self, false);
         }
         let switch =
             if is_on { self.cupti.cuptiActivityEnable } else { self.cupti.cuptiActivityDisable };
@@ -163,6 +170,8 @@ impl Tracer {
         }
         if !is_on {
             self.calls.enable_tracing(self, false);
+        } else if let Some(exact) = &self.exact {
+            exact.set_on(self, true);
         }
         if is_on { State::Tracing } else { State::Idle }
     }
@@ -200,6 +209,7 @@ impl Tracer {
         let _not_flushing = lock(&FLUSHING);
         let before = std::mem::replace(&mut *lock(&self.state), State::Ended);
         if before != State::Ended {
+            self.exact.iter().for_each(|exact| exact.finish(self));
             self.flush(FLUSH_EVEN_IF_UNFINISHED);
             self.set_tracing(false);
             records::forget_graph_launches();

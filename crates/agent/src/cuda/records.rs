@@ -8,6 +8,7 @@ use emberline_channel::{Loss, Message, Origin, Place, Work};
 use emberline_counters::cupti::activity::{self, Activity, What};
 use foldhash::HashMap;
 
+use super::exact::joining;
 use super::{Handle, TRACER, device, graphs};
 use crate::gpu::{self, lock};
 use crate::recent::Recent;
@@ -35,6 +36,9 @@ struct Launch {
     time: Time,
     /// Whether the recorder counts it as work that must come back.
     is_awaited: bool,
+    /// Whether exact counters are being taken of it, and whether by replay, which leaves it no times.
+    is_counted: bool,
+    is_replayed: bool,
 }
 
 /// What the recorder's ids stand for.
@@ -51,9 +55,19 @@ static NAMES: LazyLock<Mutex<Names>> = LazyLock::new(Mutex::default);
 #[inline]
 pub fn launched(correlation: u32, what: Launched, origin: Origin, time: Time) {
     let is_awaited = what != Launched::Copy;
-    lock(&LAUNCHES).insert(correlation, Launch { what, origin, time, is_awaited });
+    lock(&LAUNCHES).insert(
+        correlation,
+        Launch { what, origin, time, is_awaited, is_counted: false, is_replayed: false },
+    );
     if is_awaited {
         gpu::send(&Message::Outstanding { change: 1 });
+    }
+}
+
+/// Says that exact counters are being taken of a launch.
+pub fn count(correlation: u32, is_replayed: bool) {
+    if let Some(launch) = lock(&LAUNCHES).get(&correlation) {
+        (launch.is_counted, launch.is_replayed) = (true, is_replayed);
     }
 }
 
@@ -99,7 +113,8 @@ fn report(activities: &[Activity]) {
     let mut take = |activity: &Activity| {
         let launch = launches.get(&activity.correlation)?;
         // The forced flush at the end also gives work that has not finished.
-        arrived += i64::from(activity.times[1] != 0 && std::mem::take(&mut launch.is_awaited));
+        let has_finished = activity.times[1] != 0 || launch.is_replayed;
+        arrived += i64::from(has_finished && std::mem::take(&mut launch.is_awaited));
         if launch.what == Launched::Kernel {
             launches.remove(&activity.correlation)
         } else {
@@ -110,10 +125,13 @@ fn report(activities: &[Activity]) {
     drop(launches);
     gpu::send(&Message::Outstanding { change: -arrived });
     let names = &mut *lock(&NAMES);
-    for (activity, launch) in
-        activities.iter().zip(found).filter(|(activity, _)| activity.times[1] != 0)
-    {
+    for (activity, launch) in activities.iter().zip(found) {
+        let (is_counted, is_replayed) =
+            launch.map_or((false, false), |launch| (launch.is_counted, launch.is_replayed));
         let [start, end] = activity.times;
+        if end == 0 && !is_replayed {
+            continue;
+        }
         let (mut origin, issued) = launch
             .map_or((Origin { tid: std::process::id(), ..Origin::default() }, 0), |launch| {
                 (launch.origin, launch.time)
@@ -126,19 +144,17 @@ fn report(activities: &[Activity]) {
             (origin.stack, origin.on_behalf_of) = (captured.stack, captured.on_behalf_of);
         }
         match names.of(activity) {
-            Some((queue, path)) if start != 0 && start <= end => {
-                gpu::send(&Message::Work {
-                    place: Place::Queue(queue),
-                    work: Work {
-                        start,
-                        end,
-                        path,
-                        origin,
-                        nested: 0,
-                        issued,
-                        amount: activity.bytes,
-                    },
-                });
+            Some((queue, path)) if is_replayed || (start != 0 && start <= end) => {
+                let (place, work) = (
+                    Place::Queue(queue),
+                    Work { start, end, path, origin, nested: 0, issued, amount: activity.bytes },
+                );
+                if !is_replayed {
+                    gpu::send(&Message::Work { place, work });
+                }
+                if is_counted {
+                    joining::add_work(activity.correlation, place, work);
+                }
             }
             _ => gpu::count_loss(Loss::InvalidTimestamps, 1),
         }

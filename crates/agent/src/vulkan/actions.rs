@@ -8,7 +8,7 @@ use gpu_timer::engine::Class;
 
 use super::commands::{self, Open};
 use super::{Tag, device::Device};
-use crate::gpu::{self, Name};
+use crate::gpu::Name;
 
 /// Makes a range of one command.
 #[inline(always)]
@@ -19,13 +19,19 @@ fn timed(
     record: impl FnOnce(),
 ) {
     commands::with(buffer, |open| {
-        let tag = Tag { kind, name: name(open), origin: gpu::origin() };
+        let tag = Tag::here(kind, name(open));
+        let counted = open.segments.is_some().then(|| tag.name.clone());
         open.before_boundary();
         open.recording.begin(Class::Scope, tag);
         open.recording.work();
+        open.count(|segments, stretch| segments.follow(stretch, counted.as_ref()));
     });
     record();
-    commands::with(buffer, |open| open.recording.end(Class::Scope));
+    commands::with(buffer, |open| {
+        open.count(|segments, _| segments.end_command());
+        open.recording.end(Class::Scope);
+        open.after_boundary();
+    });
 }
 
 fn with_pipeline(device: &Device, command: &'static str, pipeline: vk::Pipeline) -> Name {

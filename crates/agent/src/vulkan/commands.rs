@@ -10,9 +10,10 @@ use emberline_capture::SpanKind;
 use foldhash::{HashMap, HashSet};
 use gpu_timer::engine::{Position, Recorded, Recording, slice};
 
+use super::counters::{Counted, Segments};
 use super::device::Device;
 use super::{Tag, passes};
-use crate::gpu::{self, Name, lock};
+use crate::gpu::{Name, lock};
 use crate::thread::own_work;
 
 /// A command buffer in the recording state.
@@ -23,12 +24,24 @@ pub struct Open {
     pub pipelines: [vk::Pipeline; 2],
     /// For the buffer and each range of the library's that is open, where its next mark begins.
     pub marks: Vec<Position>,
+    pub segments: Option<Box<Segments>>,
+}
+
+impl Open {
+    /// Runs `work` with the current stretch, if the buffer is being counted.
+    #[inline]
+    pub fn count(&mut self, work: impl FnOnce(&mut Segments, u32)) {
+        if let Some(segments) = &mut self.segments {
+            work(segments, self.recording.stretch());
+        }
+    }
 }
 
 #[derive(Default)]
 struct State {
     open: Option<Open>,
     recorded: Option<Arc<Recorded<Tag>>>,
+    counted: Option<Counted>,
     name: Option<Name>,
 }
 
@@ -95,6 +108,12 @@ pub fn recorded(handle: vk::CommandBuffer) -> Option<(Arc<Recorded<Tag>>, Name)>
     Some((state.recorded.clone()?, state.name.clone().unwrap_or(unnamed.into())))
 }
 
+/// The counters of a command buffer's recording, if it has any.
+pub fn counted(handle: vk::CommandBuffer) -> Option<Counted> {
+    let buffer = lock(&BUFFERS).get(&handle)?.clone();
+    lock(&buffer.state).counted.clone()
+}
+
 pub fn name(handle: vk::CommandBuffer, name: Option<Name>) {
     with_buffer(handle, |_, state| state.name = name);
 }
@@ -125,11 +144,18 @@ unsafe fn begin(device: &Device, handle: vk::CommandBuffer, info: &vk::CommandBu
             usage.contains(continues).then(|| &*info.p_inheritance_info),
         )
     };
+    let counters = device
+        .counters
+        .as_ref()
+        .filter(|_| !buffer.is_secondary && device.engine.can_time(buffer.family));
+    let segments = counters
+        .and_then(|counters| counters.record(handle, buffer.family, state.counted.take().as_ref()));
     let open = state.open.insert(Open {
         recording,
         pass: None,
         pipelines: Default::default(),
         marks: vec![Position::default()],
+        segments: segments.map(Box::new),
     });
     // SAFETY: likewise.
     inherited.into_iter().for_each(|inherited| unsafe { passes::inherit(device, open, inherited) });
@@ -145,16 +171,18 @@ fn end(device: &Device, handle: vk::CommandBuffer) {
         if open.pass.is_some() {
             open.recording.work();
         }
+        state.counted = open.segments.and_then(|segments| segments.finish());
         state.recorded = Some(open.recording.finish().into());
     });
 }
 
 fn prepare_to_execute(primary: vk::CommandBuffer, secondary: vk::CommandBuffer) {
-    with(primary, |open| match recorded(secondary) {
-        Some((recorded, name)) => open
-            .recording
-            .execute(&recorded, Tag { kind: SpanKind::CommandBuffer, name, origin: gpu::origin() }),
-        None => open.recording.work(),
+    with(primary, |open| {
+        open.recording.work();
+        open.count(Segments::skip);
+        if let Some((recorded, name)) = recorded(secondary) {
+            open.recording.execute(&recorded, Tag::here(SpanKind::CommandBuffer, name));
+        }
     });
 }
 

@@ -1,4 +1,4 @@
-//! Instances and devices: our place in the loader's chain, and the extensions that we add.
+//! Instances and devices: our place in the loader's chain.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::{Arc, Mutex};
@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 use ash::vk::{self, Handle};
 use gpu_timer::engine::{chained, slice};
 
-use super::device::{self, Added};
+use super::additions::Additions;
+use super::device;
 use crate::gpu::lock;
 use crate::process;
 use crate::thread::own_work;
@@ -154,108 +155,6 @@ pub unsafe extern "system" fn destroy_instance(
     }
 }
 
-/// Turns a feature on in a structure of the program's, until this is dropped.
-struct Borrowed(*mut vk::Bool32);
-
-impl Borrowed {
-    /// `None` if the structure is in memory that cannot be written.
-    unsafe fn new(feature: *const vk::Bool32) -> Option<Self> {
-        // SAFETY: `getcpu` writes four bytes there or fails, and the feature was off.
-        unsafe {
-            (libc::syscall(libc::SYS_getcpu, feature, 0, 0) == 0).then(|| {
-                feature.cast_mut().write_volatile(vk::TRUE);
-                Self(feature.cast_mut())
-            })
-        }
-    }
-}
-
-impl Drop for Borrowed {
-    fn drop(&mut self) {
-        // SAFETY: it has been written before.
-        unsafe { self.0.write_volatile(vk::FALSE) }
-    }
-}
-
-/// What we add to a device's creation.
-#[derive(Default)]
-struct Additions<'a> {
-    added: Added,
-    extensions: Vec<&'static CStr>,
-    host_reset: Option<vk::PhysicalDeviceHostQueryResetFeatures<'a>>,
-    executables: Option<vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR<'a>>,
-    borrowed: Option<Borrowed>,
-}
-
-impl Additions<'_> {
-    unsafe fn choose(
-        instance: &Instance,
-        physical: vk::PhysicalDevice,
-        info: &vk::DeviceCreateInfo,
-    ) -> Self {
-        use ash::{ext, khr};
-        use vk::StructureType as Kind;
-        let mut this = Self::default();
-        // SAFETY: the arguments are as Vulkan demands, and each structure has the type that it says.
-        unsafe {
-            let available =
-                instance.calls.enumerate_device_extension_properties(physical).unwrap_or_default();
-            let has = |name: &CStr| {
-                instance.properties2.is_some()
-                    && available.iter().any(|one| one.extension_name_as_c_str() == Ok(name))
-            };
-            let find = |kind| chained(info.p_next, kind).next();
-            this.extensions.extend(
-                [ext::calibrated_timestamps::NAME, khr::calibrated_timestamps::NAME]
-                    .into_iter()
-                    .find(|&name| has(name)),
-            );
-            if has(ext::host_query_reset::NAME) {
-                let in_core = find(Kind::PHYSICAL_DEVICE_VULKAN_1_2_FEATURES).map(|all| {
-                    &raw const (*all.cast::<vk::PhysicalDeviceVulkan12Features>()).host_query_reset
-                });
-                let alone = || {
-                    find(Kind::PHYSICAL_DEVICE_HOST_QUERY_RESET_FEATURES).map(|one| {
-                        &raw const (*one.cast::<vk::PhysicalDeviceHostQueryResetFeatures>())
-                            .host_query_reset
-                    })
-                };
-                let feature = in_core.or_else(alone);
-                this.host_reset = feature.is_none().then(|| {
-                    vk::PhysicalDeviceHostQueryResetFeatures::default().host_query_reset(true)
-                });
-                this.borrowed = feature
-                    .filter(|&feature| *feature == vk::FALSE)
-                    .and_then(|feature| Borrowed::new(feature));
-                this.added.host_query_reset =
-                    feature.is_none_or(|feature| feature.read_volatile() == vk::TRUE);
-                this.extensions
-                    .extend(this.added.host_query_reset.then_some(ext::host_query_reset::NAME));
-            }
-            if has(khr::pipeline_executable_properties::NAME) {
-                let theirs = find(
-                    Kind::PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR,
-                )
-                .map(|one| {
-                    *one.cast::<vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR>()
-                });
-                this.executables = theirs.is_none().then(|| {
-                    vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR::default()
-                        .pipeline_executable_info(true)
-                });
-                this.added.shader_statistics =
-                    theirs.is_none_or(|theirs| theirs.pipeline_executable_info == vk::TRUE);
-                this.extensions.extend(
-                    this.added
-                        .shader_statistics
-                        .then_some(khr::pipeline_executable_properties::NAME),
-                );
-            }
-        }
-        this
-    }
-}
-
 pub unsafe extern "system" fn create_device(
     physical: vk::PhysicalDevice,
     info: &vk::DeviceCreateInfo,
@@ -288,14 +187,7 @@ pub unsafe extern "system" fn create_device(
             &additions.extensions,
         );
         let mut ours = info.enabled_extension_names(&extensions);
-        if let Some(feature) = &mut additions.host_reset {
-            feature.p_next =
-                std::mem::replace(&mut ours.p_next, std::ptr::from_mut(feature).cast()).cast_mut();
-        }
-        if let Some(feature) = &mut additions.executables {
-            feature.p_next =
-                std::mem::replace(&mut ours.p_next, std::ptr::from_mut(feature).cast()).cast_mut();
-        }
+        additions.apply(&mut ours);
         let create = std::mem::transmute::<vk::PFN_vkVoidFunction, Create>(create);
         let result = create.map_or(vk::Result::ERROR_INITIALIZATION_FAILED, |create| {
             create(physical, &ours, allocator, handle)

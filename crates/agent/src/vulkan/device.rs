@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use ash::vk::{self, Handle};
 use gpu_timer::Settings;
+use gpu_timer::counters::Selection;
 use gpu_timer::engine::Engine;
 
 use super::create::{Instance, dispatch_key};
-use super::{Tag, commands, names, passes, pipelines, queues, table};
+use super::{Tag, commands, counters, names, passes, pipelines, queues, table};
 use crate::gpu::{self, lock};
 use crate::thread::own_work;
 
@@ -18,8 +19,10 @@ use crate::thread::own_work;
 const LAST_WAIT: Duration = Duration::from_secs(1);
 
 /// What a device has that the program may not have asked for.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Added {
+    /// What each queue family is to count.
+    pub counters: Vec<Option<Selection>>,
     pub host_query_reset: bool,
     pub shader_statistics: bool,
     /// Whether it is several GPUs, each of which would write every query.
@@ -34,6 +37,7 @@ pub struct Device {
     /// The recorder's id for its GPU.
     pub gpu: u32,
     pub engine: Engine<Tag>,
+    pub counters: Option<counters::Counters>,
     pub is_timed: bool,
     /// Whether it has ever suspended a render pass.
     pub suspends: AtomicBool,
@@ -90,7 +94,16 @@ pub unsafe fn add(
             false => function(handle, name.as_ptr().cast()),
         };
         let calls = ash::Device::load_with(
-            |name| function(handle, name.as_ptr()).map_or(std::ptr::null(), |found| found as _),
+            |name| {
+                // Before Vulkan 1.2, resetting on the host has only the extension's name.
+                let older = || {
+                    function(handle, c"vkResetQueryPoolEXT".as_ptr())
+                        .filter(|_| name == c"vkResetQueryPool")
+                };
+                function(handle, name.as_ptr())
+                    .or_else(older)
+                    .map_or(std::ptr::null(), |found| found as _)
+            },
             handle,
         );
         // The engine looks device functions up through the instance, and must not get ours.
@@ -104,6 +117,7 @@ pub unsafe fn add(
             instance.calls.fp_v1_1().clone(),
             instance.calls.fp_v1_3().clone(),
         );
+        let gpu = identify(instance, physical);
         let device =
             Device {
                 handle,
@@ -112,7 +126,8 @@ pub unsafe fn add(
                     .iter()
                     .map(|hook| next(hook.name).map_or(0, |found| found as usize))
                     .collect(),
-                gpu: identify(instance, physical),
+                gpu,
+                counters: counters::Counters::new(&beneath, &calls, gpu, added.counters),
                 engine: Engine::new(
                     &beneath,
                     physical,
@@ -197,6 +212,7 @@ hooks! {
             device.drain();
             commands::forget_device(device);
             device.engine.destroy();
+            device.counters.iter().for_each(|counters| counters.destroy());
             for entry in entries().filter(|entry| entry.key.load(Relaxed) == dispatch_key(handle)) {
                 entry.key.store(0, Relaxed);
                 drop(Box::from_raw(entry.device.load(Relaxed)));

@@ -6,7 +6,9 @@
 mod table;
 
 mod actions;
+mod additions;
 mod commands;
+mod counters;
 mod create;
 mod device;
 mod frames;
@@ -17,6 +19,7 @@ mod pipelines;
 mod queues;
 
 use std::ffi::{CStr, c_char, c_void};
+use std::sync::Arc;
 
 use ash::vk;
 use emberline_capture::SpanKind;
@@ -31,6 +34,16 @@ struct Tag {
     kind: SpanKind,
     name: Name,
     origin: Origin,
+    /// For a command buffer, the counters of this run of it.
+    run: Option<Arc<counters::Run>>,
+}
+
+impl Tag {
+    /// For a range that the current thread is recording.
+    #[inline(always)]
+    fn here(kind: SpanKind, name: Name) -> Self {
+        Self { kind, name, origin: crate::gpu::origin(), run: None }
+    }
 }
 
 /// `VkNegotiateLayerInterface`.

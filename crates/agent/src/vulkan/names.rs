@@ -11,7 +11,7 @@ use gpu_timer::engine::Class;
 use super::commands::{self, Open};
 use super::device::Device;
 use super::{Tag, queues};
-use crate::gpu::{self, Name, lock};
+use crate::gpu::{Name, lock};
 use crate::thread::own_work;
 
 /// The names of one device's render passes, framebuffers and pipelines.
@@ -52,7 +52,7 @@ fn set_name(device: &Device, kind: vk::ObjectType, handle: u64, name: Option<Nam
 
 #[inline(always)]
 fn range(name: Option<Name>) -> Tag {
-    Tag { kind: SpanKind::Range, name: name.unwrap_or("unnamed".into()), origin: gpu::origin() }
+    Tag::here(SpanKind::Range, name.unwrap_or("unnamed".into()))
 }
 
 impl Open {
@@ -60,12 +60,14 @@ impl Open {
     fn begin_label(&mut self, name: Option<Name>) {
         self.before_boundary();
         self.recording.begin(Class::Label, range(name));
+        self.after_boundary();
         self.marks.push(self.recording.position());
     }
 
     fn end_label(&mut self) {
         self.before_boundary();
         self.recording.end(Class::Label);
+        self.after_boundary();
         self.marks.truncate(self.marks.len().max(2) - 1);
     }
 }
@@ -99,6 +101,7 @@ pub unsafe extern "system" fn mark(buffer: vk::CommandBuffer, text: *const u8, l
         let since = open.marks.pop().unwrap_or_default();
         // SAFETY: as the caller promises.
         open.recording.close_range(since, range(unsafe { library_name(text, length) }));
+        open.after_boundary();
         open.marks.push(open.recording.position());
     });
 }

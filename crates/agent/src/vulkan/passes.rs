@@ -12,9 +12,9 @@ use gpu_timer::engine::{Class, chained, slice};
 use super::Tag;
 use super::commands::{self, Open};
 use super::device::Device;
-use crate::gpu::{self, Name, lock};
+use crate::gpu::{Name, lock};
 
-/// The view masks of each subpass, for the render passes that have any.
+/// The view masks of each subpass, for the render passes that have any, or have several subpasses.
 #[derive(Default)]
 pub struct RenderPasses(Mutex<HashMap<vk::RenderPass, Arc<[u32]>>>);
 
@@ -24,6 +24,8 @@ pub struct Current {
     masks: Arc<[u32]>,
     subpass: usize,
     suspends: bool,
+    /// Whether secondary command buffers may run in its first subpass.
+    executes: bool,
 }
 
 impl RenderPasses {
@@ -37,7 +39,9 @@ impl RenderPasses {
         pass: vk::RenderPass,
         masks: impl Iterator<Item = u32> + Clone,
     ) -> vk::Result {
-        if result == vk::Result::SUCCESS && masks.clone().any(|mask| mask != 0) {
+        if result == vk::Result::SUCCESS
+            && masks.clone().enumerate().any(|(subpass, mask)| mask != 0 || subpass > 0)
+        {
             lock(&self.0).insert(pass, masks.collect());
         }
         result
@@ -51,6 +55,12 @@ impl Open {
         if self.pass.is_some() {
             self.recording.work();
         }
+    }
+
+    /// Call this after a stamp that may lie inside a pass.
+    #[inline]
+    pub fn after_boundary(&mut self) {
+        self.count(|segments, stretch| segments.follow(stretch, None));
     }
 
     fn enter_subpass(&mut self, subpass: usize, is_inline: bool) {
@@ -88,15 +98,19 @@ fn begin(
     record: impl FnOnce(),
 ) {
     let begin_range = |open: &mut Open| {
-        open.recording.begin(
-            Class::Scope,
-            Tag { kind: SpanKind::Pass, name: name.clone(), origin: gpu::origin() },
-        );
+        open.recording.begin(Class::Scope, Tag::here(SpanKind::Pass, name.clone()));
         open.recording.work();
     };
-    if !resumes {
-        commands::with(buffer, begin_range);
-    }
+    commands::with(buffer, |open| {
+        if !resumes {
+            begin_range(open);
+        }
+        let is_single = pass.masks.len() <= 1 && !(pass.executes || pass.suspends || resumes);
+        let is_multiview = pass.masks.iter().any(|&mask| mask != 0);
+        open.count(|segments, stretch| {
+            segments.before_pass(stretch, &name, is_single, is_multiview, resumes)
+        });
+    });
     record();
     commands::with(buffer, |open| {
         open.pass = Some(pass);
@@ -104,6 +118,7 @@ fn begin(
         if resumes {
             begin_range(open);
         }
+        open.count(|segments, stretch| segments.enter_subpass(stretch, is_inline));
     });
 }
 
@@ -115,12 +130,14 @@ fn end(buffer: vk::CommandBuffer, record: impl FnOnce()) {
         open.recording.end(Class::Scope);
     };
     let suspends = commands::with(buffer, |open| {
+        open.count(|segments, _| segments.leave_subpass());
         open.pass.take().filter(|pass| pass.suspends).map(|_| end_range(open))
     })
     .flatten()
     .is_some();
     record();
     commands::with(buffer, |open| {
+        open.count(|segments, _| segments.after_pass());
         open.recording.set_view_mask(0);
         open.recording.allow_stamps(!suspends);
         if !suspends {
@@ -142,7 +159,11 @@ fn begin_render_pass(
         .get(info.render_pass)
         .or_else(|| device.names.get(info.framebuffer))
         .unwrap_or("render pass".into());
-    let pass = Current { masks: device.passes.masks(info.render_pass), ..Current::default() };
+    let pass = Current {
+        masks: device.passes.masks(info.render_pass),
+        executes: contents != vk::SubpassContents::INLINE,
+        ..Current::default()
+    };
     begin(
         buffer,
         name,
@@ -152,12 +173,13 @@ fn begin_render_pass(
     );
 }
 
-fn next_subpass(buffer: vk::CommandBuffer, contents: vk::SubpassContents) {
+fn next_subpass(buffer: vk::CommandBuffer, contents: vk::SubpassContents, record: impl FnOnce()) {
+    commands::with(buffer, |open| open.count(|segments, _| segments.leave_subpass()));
+    record();
     commands::with(buffer, |open| {
-        open.enter_subpass(
-            open.pass.as_ref().map_or(0, |pass| pass.subpass + 1),
-            contents != vk::SubpassContents::SECONDARY_COMMAND_BUFFERS,
-        )
+        let is_inline = contents != vk::SubpassContents::SECONDARY_COMMAND_BUFFERS;
+        open.enter_subpass(open.pass.as_ref().map_or(0, |pass| pass.subpass + 1), is_inline);
+        open.count(|segments, stretch| segments.enter_subpass(stretch, is_inline));
     });
 }
 
@@ -165,7 +187,7 @@ hooks! {
     |device, next| [vkCreateRenderPass](handle: vk::Device, info: &vk::RenderPassCreateInfo, allocator: *const c_void, pass: &mut vk::RenderPass) -> vk::Result {
         let multiview = chained(info.p_next, vk::StructureType::RENDER_PASS_MULTIVIEW_CREATE_INFO).map(|found| &*found.cast::<vk::RenderPassMultiviewCreateInfo>());
         let masks = multiview.map(|views| slice(views.p_view_masks, views.subpass_count)).next().unwrap_or_default();
-        device.passes.add(next(handle, info, allocator, pass), *pass, masks.iter().copied())
+        device.passes.add(next(handle, info, allocator, pass), *pass, (0..info.subpass_count as usize).map(|subpass| masks.get(subpass).copied().unwrap_or(0)))
     }
 
     |device, next| [vkCreateRenderPass2, vkCreateRenderPass2KHR](handle: vk::Device, info: &vk::RenderPassCreateInfo2, allocator: *const c_void, pass: &mut vk::RenderPass) -> vk::Result {
@@ -193,22 +215,20 @@ hooks! {
     }
 
     |device, next| [vkCmdNextSubpass](buffer: vk::CommandBuffer, contents: vk::SubpassContents) -> () {
-        next(buffer, contents);
-        next_subpass(buffer, contents)
+        next_subpass(buffer, contents, || next(buffer, contents))
     }
 
     |device, next| [vkCmdNextSubpass2, vkCmdNextSubpass2KHR](buffer: vk::CommandBuffer, subpass: &vk::SubpassBeginInfo, ended: *const c_void) -> () {
-        next(buffer, subpass, ended);
-        next_subpass(buffer, subpass.contents)
+        next_subpass(buffer, subpass.contents, || next(buffer, subpass, ended))
     }
 
     |device, next| [vkCmdBeginRendering, vkCmdBeginRenderingKHR](buffer: vk::CommandBuffer, info: &vk::RenderingInfo) -> () {
         use vk::RenderingFlags as Flags;
-        let pass = Current { masks: [info.view_mask].into(), subpass: 0, suspends: info.flags.contains(Flags::SUSPENDING) };
+        let is_inline = !info.flags.contains(Flags::CONTENTS_SECONDARY_COMMAND_BUFFERS);
+        let pass = Current { masks: [info.view_mask].into(), subpass: 0, suspends: info.flags.contains(Flags::SUSPENDING), executes: !is_inline };
         if pass.suspends {
             device.suspends.store(true, Relaxed);
         }
-        let is_inline = !info.flags.contains(Flags::CONTENTS_SECONDARY_COMMAND_BUFFERS);
         begin(buffer, "rendering".into(), pass, (info.flags.contains(Flags::RESUMING), is_inline), || next(buffer, info))
     }
 

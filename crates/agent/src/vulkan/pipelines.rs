@@ -145,7 +145,11 @@ hooks! {
     }
 
     |device, next| [vkCmdBindPipeline](buffer: vk::CommandBuffer, point: vk::PipelineBindPoint, pipeline: vk::Pipeline) -> () {
-        commands::with(buffer, |open| open.pipelines[usize::from(point != vk::PipelineBindPoint::GRAPHICS)] = pipeline);
+        commands::with(buffer, |open| {
+            let which = usize::from(point != vk::PipelineBindPoint::GRAPHICS);
+            open.pipelines[which] = pipeline;
+            open.count(|segments, _| segments.would_crash[which] = false);
+        });
         report(device, pipeline);
         next(buffer, point, pipeline)
     }

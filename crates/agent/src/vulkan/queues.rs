@@ -5,12 +5,12 @@ use std::sync::Mutex;
 
 use ash::vk;
 use emberline_capture::SpanKind;
-use emberline_channel::{Loss, Message, Place, Work, monotonic};
+use emberline_channel::{Loss, Message, Place, Value, Work, monotonic};
 use foldhash::HashMap;
 use gpu_timer::engine::{Batch, Finished, slice};
 
 use super::device::Device;
-use super::{Tag, commands, frames};
+use super::{Tag, commands, counters, frames};
 use crate::gpu::{self, Name, lock};
 use crate::thread::{self, own_work};
 
@@ -73,12 +73,13 @@ pub fn label(device: &Device, queue: vk::Queue, label: Option<Tag>) {
 
 /// Sends the results of the submits that have finished.
 pub fn report(device: &Device) {
-    device
-        .engine
-        .poll(|finished| _ = (finished.ticket != UNWANTED).then(|| send(device, finished)));
+    device.engine.poll(|finished| {
+        let values = device.counters.as_ref().map(|_| counters::values(&finished.ranges));
+        (finished.ticket != UNWANTED).then(|| send(device, finished, values.unwrap_or_default()));
+    });
 }
 
-fn send(device: &Device, finished: Finished<Tag>) -> Option<()> {
+fn send(device: &Device, finished: Finished<Tag>, values: Vec<Vec<Value>>) -> Option<()> {
     gpu::send(&Message::Outstanding { change: -1 });
     gpu::count_loss(Loss::InvalidTimestamps, finished.invalid);
     gpu::count_loss(Loss::UntimedGpuWork, finished.untimed);
@@ -91,8 +92,9 @@ fn send(device: &Device, finished: Finished<Tag>) -> Option<()> {
     }
     let (place, mut paths) = (Place::Queue(queue.id), Vec::with_capacity(finished.ranges.len()));
     drop(queues);
+    let mut values = values.into_iter();
     for range in finished.ranges {
-        let Tag { kind, name, origin } = range.tag;
+        let (Tag { kind, name, origin, .. }, values) = (range.tag, values.next());
         let path = gpu::path(range.parent.map_or(0, |parent| paths[parent]), kind, name, None);
         paths.push(path);
         if let Some((start, end)) = range.times {
@@ -108,6 +110,9 @@ fn send(device: &Device, finished: Finished<Tag>) -> Option<()> {
                     amount: 0,
                 },
             });
+            if let Some(values) = values.filter(|values| !values.is_empty()) {
+                gpu::send(&Message::Measured { path, origin, start, values });
+            }
         }
     }
     Some(())
@@ -142,15 +147,26 @@ unsafe fn submit<B: Batch>(
                 "Vulkan queue family {family} cannot take timestamps here, so its work is not timed."
             ));
         }
-        let tag =
-            |name| Tag { kind: SpanKind::CommandBuffer, name, origin: origin.unwrap_or_default() };
-        let find =
-            |buffer| commands::recorded(buffer).map(|(recorded, name)| (recorded, tag(name)));
+        // SAFETY: likewise.
+        let mut counted = unsafe { counters::Submit::new(device, work.0) };
+        let with_passes = counted.with_passes(work.0);
+        let find = |buffer| {
+            let ((recorded, name), run) = (commands::recorded(buffer)?, counted.take(buffer));
+            Some((
+                recorded,
+                Tag {
+                    kind: SpanKind::CommandBuffer,
+                    name,
+                    origin: origin.unwrap_or_default(),
+                    run,
+                },
+            ))
+        };
         // SAFETY: likewise, and the queue is of that family.
         let submitted = unsafe {
             device.engine.submit(
                 (queue, family),
-                work,
+                (with_passes.as_deref().unwrap_or(work.0), work.1),
                 origin.map_or(UNWANTED, |_| start),
                 find,
                 real,

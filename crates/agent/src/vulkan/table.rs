@@ -3,7 +3,9 @@
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{actions, commands, device, frames, memory, names, passes, pipelines, queues};
+use super::{
+    actions, commands, counters, device, frames, memory, names, passes, pipelines, queues,
+};
 use crate::process;
 
 /// One intercepted function.
@@ -53,6 +55,7 @@ pub static HOOKS: LazyLock<Vec<&Hook>> = LazyLock::new(|| {
     let modules = [
         actions::HOOKS,
         commands::HOOKS,
+        counters::HOOKS,
         device::HOOKS,
         frames::HOOKS,
         memory::HOOKS,
@@ -69,6 +72,7 @@ pub static HOOKS: LazyLock<Vec<&Hook>> = LazyLock::new(|| {
 /// Our version of the function with this name, if we want one.
 pub fn hook(name: &[u8]) -> Option<*const ()> {
     let is_wanted = match process::link() {
+        Some(_) if name == b"vkCmdPushConstants" => crate::gpu::exact_counting().is_some(),
         Some(link) => link.settings.time_draws || !name.starts_with(b"vkCmdDraw"),
         None => name == b"vkDestroyDevice",
     };

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use anyhow::Result;
 use ash::vk;
-use emberline_counters::cupti;
+use emberline_counters::{cupti, names, sampling};
 use emberline_record::{NamedEvent, Sampler};
 
 use crate::output::write_to;
@@ -28,6 +28,7 @@ pub fn run() -> Result<()> {
         ("Vulkan", vulkan()),
         ("CUDA", cuda()),
         ("ROCm", rocm()),
+        ("GPU counters", counters()),
     ]);
     let rows = checks.into_iter().map(|(part, check)| {
         let (state, detail) = match check {
@@ -101,7 +102,7 @@ fn cuda() -> Check {
     };
     let names =
         driver.devices().into_iter().map(|device| device.name).collect::<Vec<_>>().join(", ");
-    match cupti::find(driver.major_version()) {
+    match cupti::find(driver.major_version(), None) {
         Some((_, path)) => Works(format!("{names}, through {}", path.display())),
         None => Limited(format!("{names}: unless the program brings its own, {}", cupti::MISSING)),
     }
@@ -116,6 +117,23 @@ fn rocm() -> Check {
             Absent("/dev/kfd is not yours to open; join the group `render`".into())
         }
         Err(_) => Absent(format!("there is no /dev/kfd ({TESTED})")),
+    }
+}
+
+fn counters() -> Check {
+    extern "C" fn now() -> u64 {
+        emberline_channel::monotonic()
+    }
+    let exact: Vec<_> =
+        crate::counting::offers(None).iter().flatten().map(|offer| offer.title()).collect();
+    let sampled = sampling::start(&names::expand(["default"], false), None, now);
+    match sampled.iter().find_map(|gpu| gpu.as_ref().err()) {
+        None => Works("sampled and exact".into()),
+        Some(cause) if exact.is_empty() => Absent(format!("none can be sampled: {cause}")),
+        Some(cause) => Limited(format!(
+            "none can be sampled: {cause}. Exact ones are listed for {}",
+            exact.join("; ")
+        )),
     }
 }
 

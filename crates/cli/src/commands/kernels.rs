@@ -4,8 +4,9 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::Args;
-use emberline_capture::{Launch, Resource, SpanKind, TrackKind};
+use emberline_capture::{Launch, Resource, SpanKind, TrackKind, Unit};
 use emberline_profile::kernels::{Counters, Readings, kernels, path_name};
+use emberline_profile::verdict::Verdict;
 use emberline_profile::{Places, Selection};
 
 use crate::inputs::Inputs;
@@ -79,6 +80,18 @@ pub fn launch_cells<'a>(launch: Option<&Launch>) -> impl Iterator<Item = Cell<'a
     cells.into_iter().chain(RESOURCES.map(|resource| count(allowed(resource))))
 }
 
+pub const VERDICT_COLUMNS: [Column; 2] = [("verdict", "verdict"), ("percent_of_peak", "of peak")];
+
+pub fn verdict_cells<'a>(verdict: Option<Verdict>) -> [Cell<'a>; 2] {
+    let peak = verdict.and_then(|verdict| {
+        Some(Cell::Quantity(verdict.percent_of_peak?, Unit::Percent, verdict.estimated))
+    });
+    [
+        Cell::or_empty(verdict, |verdict| Cell::text(<&str>::from(verdict.bound))),
+        peak.unwrap_or(Cell::Empty),
+    ]
+}
+
 /// A column for each counter, and in CSV one that lists those that are estimates.
 pub fn counter_columns<'a>(counters: &Counters<'a>) -> impl Iterator<Item = Column<'a>> {
     let columns = counters.columns.iter().map(|counter| (counter.name, counter.name));
@@ -146,6 +159,8 @@ impl Kernels {
             ("max_ns", "max"),
             ("from", ""),
             ("shapes", ""),
+            VERDICT_COLUMNS[0],
+            VERDICT_COLUMNS[1],
         ];
         let rows = kernels.iter().map(|kernel| {
             let all = &kernel.durations;
@@ -160,6 +175,7 @@ impl Kernels {
                 Some(kernel.shapes as u64).filter(|&shapes| shapes > 0),
                 Cell::Count,
             ));
+            row.extend(verdict_cells(Verdict::of(kernel, counters)));
             row.extend(
                 launch_cells(kernel.launch).chain(counter_cells(counters, Some(&kernel.readings))),
             );

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod counters;
 mod demo;
 mod diff;
 mod doctor;
@@ -41,6 +42,8 @@ pub enum Command {
     Export(export::Export),
     /// List the kernels of a GPU binary, with their needs and occupancy
     Inspect(inspect::Inspect),
+    /// List the counters of this machine's GPUs, or count their passes
+    Counters(counters::Counters),
     /// Pause a recording that is running
     Pause(pause::Recorders),
     /// Resume a recording that is paused
@@ -66,6 +69,7 @@ impl Command {
             Self::View(view) => view.run(),
             Self::Export(export) => export.run(),
             Self::Inspect(inspect) => inspect.run(),
+            Self::Counters(counters) => counters.run(),
             Self::Pause(recorders) => recorders.signal(emberline_record::PAUSE_SIGNAL),
             Self::Resume(recorders) => recorders.signal(emberline_record::RESUME_SIGNAL),
             Self::Doctor => doctor::run(),

@@ -12,8 +12,9 @@ use clap::Args;
 use emberline_capture::{PoolKind, SpanKind};
 use emberline_formats::text::printable;
 use emberline_profile::{Measure, Metric, units};
-use emberline_record::{Agent, Error, NamedEvent, Options, Settings, Target};
+use emberline_record::{Agent, Counting, Error, NamedEvent, Options, Settings, Target};
 
+use crate::counting;
 use crate::inputs::{self, duration};
 use crate::output::{Progress, say};
 
@@ -37,7 +38,7 @@ pub struct Record {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Sample a process that is running, until it ends or Ctrl-C
-    #[arg(short, long, conflicts_with_all = ["program", "heap", "draws", "frames", "kernel", "max_kernels", "save_modules"])]
+    #[arg(short, long, conflicts_with_all = ["program", "heap", "draws", "frames", "kernel", "max_kernels", "save_modules", "counters", "exact"])]
     pid: Option<u32>,
     /// Also track every heap allocation and anonymous mapping
     #[arg(long)]
@@ -77,6 +78,19 @@ pub struct Record {
     /// Save the GPU modules that the program loads, for `emberline inspect`
     #[arg(long, value_name = "FOLDER", help_heading = "GPU")]
     save_modules: Option<PathBuf>,
+
+    /// Sample the GPU's hardware counters; `emberline counters` lists them [default: a set for most needs]
+    #[arg(long, value_name = "SET|A,B|@FILE", num_args = 0..=1, default_missing_value = "default", help_heading = "Counters")]
+    counters: Option<String>,
+    /// Count each kernel or range by itself, over as many repeats as the counters need
+    #[arg(long, help_heading = "Counters")]
+    exact: bool,
+    /// Take this many sets of exact values for each kernel
+    #[arg(long, value_name = "N", default_value_t = 5, requires = "exact", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Counters")]
+    samples: u32,
+    /// Count only kernels in the NVTX range of this name, each run of which is one pass
+    #[arg(long, value_name = "NAME", requires = "exact", help_heading = "Counters")]
+    step: Option<String>,
 
     /// The program and its arguments
     #[arg(required_unless_present = "pid", trailing_var_arg = true)]
@@ -141,7 +155,22 @@ impl Record {
             made.map(|path| path.to_string_lossy().into_owned())
                 .map_err(|error| anyhow::anyhow!("cannot make {}: {error}", folder.display()))
         });
+        let choice = self.counters.as_deref().or(self.exact.then_some("default"));
+        let names = choice.map(|choice| counting::parse(choice, self.exact)).transpose()?;
+        let counting = names.clone().map(|names| Counting {
+            names,
+            is_default: choice == Some("default"),
+            is_exact: self.exact,
+            samples: self.samples,
+            step: self.step.clone(),
+        });
         Ok(Options {
+            check: Box::new(move |program| {
+                let offers = std::cell::OnceCell::new();
+                counting::check(names.as_deref().unwrap_or_default(), || {
+                    offers.get_or_init(|| counting::offers(Some(program)))
+                })
+            }),
             target: self.pid.map_or_else(|| Target::Launch(self.program.clone()), Target::Attach),
             output: self.output.clone(),
             agent: if self.heap { HEAP_AGENT } else { PLAIN_AGENT },
@@ -152,6 +181,7 @@ impl Record {
                 program_controls_windows: self.paused,
                 kernel_pattern: self.kernel.clone(),
                 most_kernels: self.max_kernels,
+                counting,
                 module_folder: module_folder.transpose()?,
                 ..Settings::default()
             },

@@ -2,18 +2,23 @@
 
 use crate::support::*;
 
-fn replay(options: &[&str], end: &[&str]) -> Recorded {
-    let mut lab = Lab::new();
+/// A lab whose driver and CUPTI are the stand-in with this name, and the program that drives it.
+pub fn stand_in(name: &str) -> (Lab, String) {
+    let (mut lab, source) = (Lab::new(), format!("cupti/{name}.c"));
     let library = lab.path("libcuda.so.1").display().to_string();
     std::fs::rename(
-        lab.build("cupti/replay.c", &["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]),
+        lab.build(&source, &["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]),
         &library,
     )
     .unwrap();
-    let player = lab.build("cupti/replay.c", &["-DPLAYER", &library, "-Wl,-rpath,$ORIGIN"]);
-    let tape = project("tests/fixtures/cupti-h100.tape");
-    lab.set("EMBERLINE_CUPTI", &library)
-        .try_record(&[options, &[&player, tape.to_str().unwrap()], end].concat())
+    let player = lab.build(&source, &["-DPLAYER", &library]);
+    lab.set("EMBERLINE_CUPTI", &library).set("LD_LIBRARY_PATH", ".");
+    (lab, player)
+}
+
+fn replay(options: &[&str], end: &[&str]) -> Recorded {
+    let ((lab, player), tape) = (stand_in("replay"), project("tests/fixtures/cupti-h100.tape"));
+    lab.try_record(&[options, &[&player, tape.to_str().unwrap()], end].concat())
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::support::*;
 use crate::vulkan::{counts, outline, vulkan_lab};
 
 /// Builds a target of the workspace, and gives the path of `file`.
-fn built(arguments: &[&str], file: &str) -> String {
+pub fn built(arguments: &[&str], file: &str) -> String {
     let options = ["build", "--locked", "--message-format=json"];
     let messages =
         succeed(Command::new(env!("CARGO")).current_dir(project("")).args(options).args(arguments));

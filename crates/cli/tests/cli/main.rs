@@ -6,6 +6,7 @@ mod support;
 mod amd;
 mod cluster;
 mod commands;
+mod counters;
 mod cpu;
 mod cuda;
 mod examples;

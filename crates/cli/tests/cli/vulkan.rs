@@ -27,7 +27,10 @@ pub fn vulkan_lab() -> Option<Lab> {
 
 /// The same with the layer of `faults.c` beneath ours, in place of validation.
 fn faulty_lab(fault: &str) -> Option<Lab> {
-    let mut lab = vulkan_lab()?;
+    vulkan_lab().map(|lab| with_faults(lab, fault))
+}
+
+pub fn with_faults(mut lab: Lab, fault: &str) -> Lab {
     let library = lab.build("vulkan/faults.c", &["-shared", "-fPIC"]);
     let layer = json!({ "name": "VK_LAYER_TEST_faults", "type": "GLOBAL", "library_path": library,
         "api_version": "1.3.0", "implementation_version": "1", "description": "" });
@@ -39,7 +42,7 @@ fn faulty_lab(fault: &str) -> Option<Lab> {
     lab.set("VK_LAYER_PATH", ".")
         .set("VK_INSTANCE_LAYERS", "VK_LAYER_TEST_faults")
         .set("FAULT", fault);
-    Some(lab)
+    lab
 }
 
 macro_rules! lab {
@@ -50,7 +53,7 @@ macro_rules! lab {
 
 /// Records a scene, which must work as it does alone. A message of validation would spoil its JSON.
 #[track_caller]
-fn scene(lab: &Lab, options: &[&str], name: &str) -> Recorded {
+pub fn scene(lab: &Lab, options: &[&str], name: &str) -> Recorded {
     let recorded = lab.record(&[options, &["./scenes", name]].concat());
     let plain: serde_json::Value =
         serde_json::from_str(&succeed(&mut lab.command(&["./scenes", name]))).unwrap();
@@ -231,6 +234,33 @@ fn vkcube_has_sixty_frames_under_its_own_stacks() {
     );
     recorded.run(&["flame", "--metric", "gpu-time", "-o", lab.path("cube.svg").to_str().unwrap()]);
     assert!(std::fs::read_to_string(lab.path("cube.svg")).unwrap().contains("[gpu] "));
+}
+
+#[test]
+fn each_window_counts_its_frames_through_resizing_and_skipped_presents() {
+    let lab = lab!(vulkan_lab());
+    need!(program("xvfb-run"), "Xvfb is needed");
+    let windows = lab.build("vulkan/windows.c", &["-lvulkan", "-lxcb"]);
+    let recorded = lab.record_through(&["xvfb-run", "-a"], &[&windows]).succeeded();
+    assert_eq!(
+        outline(&text(&recorded.output.stdout)),
+        outline(&succeed(&mut lab.command(&["xvfb-run", "-a", &windows])))
+    );
+    let frames = recorded.csv(&["frames", "--csv"]);
+    for (swapchain, count) in [("swapchain 0", 18), ("swapchain 1", 9)] {
+        let numbers = frames
+            .iter()
+            .filter(|frame| &frame["swapchain"] == swapchain)
+            .map(|frame| frame.number("frame") as u32);
+        assert!(numbers.eq(0..count), "{frames:?}");
+    }
+    // The work of the rounds that presented nothing belongs to the next frame.
+    let dispatches =
+        |frame: &str| recorded.run(&["frames", "--frame", frame]).matches("vkCmdDispatch").count();
+    assert_eq!(
+        (dispatches("12"), dispatches("5"), counts(&recorded)["vkCmdDispatch hash"]),
+        (1, 3 + 1, 20)
+    );
 }
 
 #[test]

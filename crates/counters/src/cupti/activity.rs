@@ -1,7 +1,7 @@
 //! CUPTI's activity records. Each later version of a record only adds fields, so these are the
 //! beginnings that all versions since CUDA 12.0 share.
 
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 
 use emberline_capture::Launch;
 
@@ -13,6 +13,8 @@ const COPY: u32 = 1;
 const FILL: u32 = 2;
 /// Kernels, without keeping them from running together.
 pub const KERNEL: u32 = 10;
+/// Kernels, one at a time. Unlike [`KERNEL`], it adds no instructions to them.
+pub const SERIAL_KERNEL: u32 = 3;
 const PEER_COPY: u32 = 22;
 
 /// `CUpti_ActivityKernel9`.
@@ -142,6 +144,11 @@ impl Shape {
     }
 }
 
+unsafe fn is_named(kernel: &KernelRecord, name: &CStr) -> bool {
+    // SAFETY: the caller vouches for the record, whose name is a C string or null.
+    !kernel.name.is_null() && unsafe { CStr::from_ptr(kernel.name) } == name
+}
+
 /// The work that `record` tells of, if it is of one of our [`KINDS`].
 ///
 /// # Safety
@@ -163,7 +170,9 @@ pub unsafe fn decode(record: *const u32) -> Option<Activity> {
     // SAFETY: a record begins with its kind, and is at least as long as our structure for that.
     Some(unsafe {
         match *record {
-            KERNEL => {
+            // The range profiler settles the GPU with a kernel of its own.
+            SERIAL_KERNEL if is_named(&*record.cast(), c"WaitNs") => return None,
+            KERNEL | SERIAL_KERNEL => {
                 let kernel @ &KernelRecord {
                     times,
                     place,

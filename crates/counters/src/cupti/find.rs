@@ -31,8 +31,9 @@ pub fn loaded() -> Option<(Library, PathBuf)> {
         .find_map(|path| Some((Library::loaded(&path)?, path)))
 }
 
-/// A CUPTI whose records we can read, for a driver of CUDA `driver_major`.
-pub fn find(driver_major: u32) -> Option<(Library, PathBuf)> {
+/// A CUPTI whose records we can read, for a driver of CUDA `driver_major`. `program` is the one whose
+/// environment is searched, if not this process's own.
+pub fn find(driver_major: u32, program: Option<&Path>) -> Option<(Library, PathBuf)> {
     let names: Vec<_> = (OLDEST..=driver_major.min(NEWEST))
         .rev()
         .map(|major| format!("libcupti.so.{major}"))
@@ -41,7 +42,7 @@ pub fn find(driver_major: u32) -> Option<(Library, PathBuf)> {
     let found = loaded().or_else(|| match std::env::var_os("EMBERLINE_CUPTI") {
         Some(path) => load(path.into()),
         None => {
-            let in_folders = folders()
+            let in_folders = folders(program)
                 .into_iter()
                 .flat_map(|folder| names.iter().map(move |name| folder.join(name)));
             in_folders
@@ -57,7 +58,7 @@ pub fn find(driver_major: u32) -> Option<(Library, PathBuf)> {
     matches!(version, 18..100 | 130_000..140_000).then_some(found)
 }
 
-fn folders() -> Vec<PathBuf> {
+fn folders(program: Option<&Path>) -> Vec<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
     let on_path = |name: &'static str| {
         let folders =
@@ -72,9 +73,9 @@ fn folders() -> Vec<PathBuf> {
         path.ancestors()
             .find(|folder| folder.ends_with("site-packages") || folder.ends_with("dist-packages"))
     });
-    let program = std::env::args_os()
-        .next()
+    let program = program
         .map(PathBuf::from)
+        .or_else(|| std::env::args_os().next().map(PathBuf::from))
         .and_then(|path| Some(path.parent()?.parent()?.to_owned()));
     let environments: Vec<_> = [program, variable("VIRTUAL_ENV"), variable("CONDA_PREFIX")]
         .into_iter()

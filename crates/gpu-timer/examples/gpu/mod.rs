@@ -1,9 +1,11 @@
 //! A Vulkan device with one queue and one buffer.
+#![allow(dead_code, reason = "each example and test uses a part")]
 
 use std::error::Error;
 
 use ash::prelude::VkResult;
 use ash::vk;
+use gpu_timer::counters::Source;
 
 pub const FAMILY: u32 = 0;
 
@@ -15,12 +17,17 @@ pub struct Gpu {
     pub buffer: vk::Buffer,
     pub pool: vk::CommandPool,
     memory: vk::DeviceMemory,
-    _loader: ash::Entry,
+    pub loader: ash::Entry,
 }
 
 impl Gpu {
     /// `is_modern` enables what the timer can profit from.
     pub fn new(is_modern: bool) -> Result<Self, Box<dyn Error>> {
+        Self::with_counters(is_modern, None)
+    }
+
+    /// Likewise, with what a source of counters needs.
+    pub fn with_counters(is_modern: bool, source: Option<Source>) -> Result<Self, Box<dyn Error>> {
         // SAFETY: each object is made as the specification says.
         unsafe {
             let (loader, application) = (
@@ -40,12 +47,25 @@ impl Gpu {
                 .queue_priorities(&[1.0])];
             let mut features =
                 vk::PhysicalDeviceVulkan12Features::default().host_query_reset(is_modern);
-            let extensions =
+            let mut extensions =
                 Vec::from_iter(is_modern.then_some(ash::ext::calibrated_timestamps::NAME.as_ptr()));
-            let info = vk::DeviceCreateInfo::default()
+            let core = vk::PhysicalDeviceFeatures::default()
+                .pipeline_statistics_query(source == Some(Source::Statistics));
+            let mut hardware = vk::PhysicalDevicePerformanceQueryFeaturesKHR::default()
+                .performance_counter_query_pools(true);
+            let mut info = vk::DeviceCreateInfo::default()
                 .queue_create_infos(&queues)
-                .enabled_extension_names(&extensions);
-            let device = instance.create_device(physical, &info.push_next(&mut features), None)?;
+                .enabled_features(&core)
+                .push_next(&mut features);
+            if source == Some(Source::Hardware) {
+                extensions.push(ash::khr::performance_query::NAME.as_ptr());
+                info = info.push_next(&mut hardware);
+            }
+            let device = instance.create_device(
+                physical,
+                &info.enabled_extension_names(&extensions),
+                None,
+            )?;
             let buffer = device.create_buffer(
                 &vk::BufferCreateInfo::default()
                     .size(16 << 20)
@@ -70,7 +90,7 @@ impl Gpu {
                 buffer,
                 pool,
                 memory,
-                _loader: loader,
+                loader,
             })
         }
     }

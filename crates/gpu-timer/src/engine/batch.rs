@@ -22,6 +22,8 @@ pub trait Batch: Copy + Default {
     unsafe fn has_fixed_length(&self) -> bool;
     /// The same batch with other command buffers, which must outlive its use.
     fn with_entries(self, entries: &[Self::Entry]) -> Self;
+    /// The head of its `pNext` chain.
+    fn chain(&mut self) -> &mut *const std::ffi::c_void;
 }
 
 /// The array that Vulkan gives as a pointer, which may be null, and a count.
@@ -77,6 +79,10 @@ impl Batch for vk::SubmitInfo<'_> {
             .is_some()
     }
 
+    fn chain(&mut self) -> &mut *const std::ffi::c_void {
+        &mut self.p_next
+    }
+
     fn with_entries(self, entries: &[Self::Entry]) -> Self {
         Self {
             p_command_buffers: entries.as_ptr(),
@@ -104,6 +110,10 @@ impl<'a> Batch for vk::SubmitInfo2<'a> {
 
     unsafe fn has_fixed_length(&self) -> bool {
         false
+    }
+
+    fn chain(&mut self) -> &mut *const std::ffi::c_void {
+        &mut self.p_next
     }
 
     fn with_entries(self, entries: &[Self::Entry]) -> Self {

@@ -2,11 +2,12 @@
 
 use ash::vk;
 
-/// A calibration is repeated once it is this old.
+/// A calibration is repeated once it is this old. The first ones, which give the rate, come sooner.
 const CALIBRATION_AGE: u64 = 50_000_000;
+const FIRST_CALIBRATION_AGE: u64 = 1_000_000;
 /// The most by which two clocks are believed to differ in rate.
 const MOST_DRIFT: f64 = 0.002;
-/// Over a shorter time, the error of two calibrations would outweigh the drift.
+/// A rate that was measured over this long replaces even a more precise one, which may have wandered.
 const SHORTEST_BASELINE: u64 = 40_000_000;
 const LONGEST_BASELINE: u64 = 4_000_000_000;
 
@@ -90,6 +91,8 @@ pub(super) struct Clock {
     nominal_period: f64,
     /// Nanoseconds a tick, as measured.
     period: f64,
+    /// The part of it by which that may be wrong.
+    doubt: f64,
     narrowest: Domain,
     calibrator: Option<Calibrator>,
     /// The point that the period is measured from, and the latest.
@@ -124,14 +127,23 @@ impl Mapping {
 
 impl Clock {
     pub fn new(period: f64, narrowest: Domain, calibrator: Option<Calibrator>) -> Self {
-        Self { nominal_period: period, period, narrowest, calibrator, points: None }
+        Self {
+            nominal_period: period,
+            period,
+            doubt: MOST_DRIFT,
+            narrowest,
+            calibrator,
+            points: None,
+        }
     }
 
     /// Calibrates, if that is possible and due. Gives the latest calibration.
     pub fn refresh(&mut self) -> Option<Point> {
-        let is_due = self
-            .points
-            .is_none_or(|(_, latest)| monotonic().saturating_sub(latest.time) > CALIBRATION_AGE);
+        let is_due = self.points.is_none_or(|(first, latest)| {
+            let baseline = latest.time.saturating_sub(first.time);
+            monotonic().saturating_sub(latest.time)
+                > baseline.clamp(FIRST_CALIBRATION_AGE, CALIBRATION_AGE)
+        });
         if is_due && let Some(calibrate) = &mut self.calibrator {
             // A thread that is interrupted between the two readings gets a poor pair.
             match [calibrate(), calibrate()].into_iter().flatten().min_by_key(|point| point.error) {
@@ -145,7 +157,8 @@ impl Clock {
     fn add(&mut self, point: Point) {
         let (mut first, latest) = self.points.unwrap_or((point, point));
         let elapsed = point.time.saturating_sub(first.time);
-        if elapsed >= SHORTEST_BASELINE {
+        let doubt = (first.error as f64 + point.error as f64 + self.period) / elapsed as f64;
+        if doubt < if elapsed >= SHORTEST_BASELINE { MOST_DRIFT } else { self.doubt } {
             let ticks = self.narrowest.difference(
                 point.ticks,
                 first.ticks,
@@ -153,8 +166,8 @@ impl Clock {
             );
             let period = elapsed as f64 / ticks as f64;
             // A GPU that has slept may have stopped its clock.
-            if (period / self.nominal_period - 1.0).abs() < MOST_DRIFT {
-                self.period = period
+            if (period / self.nominal_period - 1.0).abs() < MOST_DRIFT + doubt {
+                (self.period, self.doubt) = (period, doubt)
             } else {
                 first = point
             }
@@ -182,13 +195,7 @@ impl Clock {
         let mut trial = Mapping { from, period: self.period, domain, previous, error: 0 };
         let (start, end) = (trial.time(first), trial.time(last));
         if then.is_some() {
-            // The period is known as well as the calibrations that gave it.
-            let baseline = self
-                .points
-                .map_or(0, |(first, latest)| latest.time - first.time)
-                .max(SHORTEST_BASELINE);
-            let drift = (2.0 * from.error as f64 / baseline as f64).max(1e-6)
-                * end.abs_diff(from.time) as f64;
+            let drift = self.doubt.max(1e-6) * end.abs_diff(from.time) as f64;
             return Mapping {
                 error: from.error + drift as u64 + self.period.ceil() as u64,
                 previous,
@@ -238,6 +245,20 @@ mod tests {
                     prop_assert!(mapping.time(ticks(time)).abs_diff(time) <= mapping.error && mapping.error < 10_000);
                 }
             }
+        }
+
+        #[test]
+        fn the_stated_error_holds_before_the_rate_is_known(
+            drift in -1e-3..1e-3f64, queued in 0..20_000_000u64, length in 0..20_000_000u64, second in prop::option::of(0..40_000_000u64),
+        ) {
+            let ticks = |time: u64| (time as f64 * (1.0 + drift)) as u64;
+            let point = |time| Point { ticks: ticks(time), time, error: 50 };
+            let (mut clock, submitted) = (Clock::new(1.0, Domain::new(64), None), 1_000_000_000);
+            let (start, end) = (submitted + queued, submitted + queued + length);
+            clock.add(point(submitted));
+            second.into_iter().for_each(|after| clock.add(point(submitted + after)));
+            let mut mapping = clock.mapping(Domain::new(64), (submitted, Some(point(submitted))), (ticks(start), ticks(end)), end);
+            prop_assert!(mapping.time(ticks(end)).abs_diff(end) <= mapping.error + 1);
         }
 
         #[test]

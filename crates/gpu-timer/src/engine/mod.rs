@@ -139,6 +139,11 @@ impl<T: Clone> Engine<T> {
         }
     }
 
+    /// Whether the device is the CPU.
+    pub fn is_software(&self) -> bool {
+        self.gpu.is_software
+    }
+
     /// Whether command buffers of this queue family can be timed.
     pub fn can_time(&self, family: u32) -> bool {
         self.gpu.valid_bits(family) > 0

@@ -242,12 +242,14 @@ impl<T: Clone> Recording<T> {
         self.is_fresh = false;
     }
 
+    /// The number of the stretch that is being recorded. A stretch lies between two stamps.
+    pub fn stretch(&self) -> u32 {
+        self.recorded.stamps.saturating_sub(1)
+    }
+
     /// The place of the last stamp.
     pub fn position(&self) -> Position {
-        Position {
-            events: self.recorded.events.len(),
-            stamp: self.recorded.stamps.saturating_sub(1),
-        }
+        Position { events: self.recorded.events.len(), stamp: self.stretch() }
     }
 
     /// Adds a range from an earlier `position` to here, around the whole ranges in between.

@@ -21,6 +21,8 @@ pub struct Range<T> {
     pub times: Option<(u64, u64)>,
     /// The time that the ranges inside it cover.
     pub nested: u64,
+    /// The stretches of its command buffer that it covers. See [`Recording::stretch`](super::Recording::stretch).
+    pub stretches: std::ops::Range<u32>,
 }
 
 /// A tagged stamp.
@@ -159,7 +161,7 @@ impl<T: Clone> Builder<'_, T> {
     fn begin(&mut self, class: Class, begin: StampIndex, tag: T) {
         let (ranges, parent) = (&mut self.finished.ranges, self.open.last().map(|open| open.range));
         self.open.push(Open { class, range: ranges.len(), begin, has_ended: false });
-        ranges.push(Range { tag, parent, times: None, nested: 0 });
+        ranges.push(Range { tag, parent, times: None, nested: 0, stretches: begin..begin });
     }
 
     #[inline]
@@ -208,7 +210,7 @@ impl<T: Clone> Builder<'_, T> {
         let times =
             stamps.and_then(|(&start, &end)| start.zip(end)).filter(|(start, end)| start <= end);
         self.finished.invalid += u64::from(stamps.is_some() && times.is_none());
-        ranges[open.range].times = times;
+        (ranges[open.range].times, ranges[open.range].stretches.end) = (times, end);
         let covered = times.map_or(ranges[open.range].nested, |(start, end)| end - start);
         if let Some(parent) = ranges[open.range].parent {
             ranges[parent].nested += covered;

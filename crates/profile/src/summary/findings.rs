@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::{Device, Summary, top_costs};
 use crate::activity::Gap;
 use crate::units::{bytes, count, duration, percent, short_name};
+use crate::verdict::Verdict;
 use crate::{Metric, Places, Selection};
 
 /// Where the evidence for a finding is.
@@ -48,6 +49,7 @@ pub(super) fn find<'a>(
     findings.hottest_function();
     // Past a few, the table of devices says it better.
     summary.gpu.devices.iter().take(4).for_each(|device| findings.device(device));
+    findings.verdicts();
     findings.waits();
     findings.slow_frames();
     findings.memory();
@@ -178,6 +180,26 @@ impl Findings<'_, '_> {
                 format!(", until work came from {}", self.places.of(next.stack))
             }
             places => format!(", while the CPU was in {places}"),
+        }
+    }
+
+    fn verdicts(&mut self) {
+        let (summary, whole) = (self.summary, self.summary.totals["gpu-time"]);
+        for work in summary.gpu.work.iter().take(3).filter(|work| work.total_ns > whole / 20) {
+            let Some(Verdict { bound, percent_of_peak, estimated }) = work.verdict else {
+                continue;
+            };
+            let about = if estimated { "about " } else { "" };
+            let peak = percent_of_peak.map_or(String::new(), |percent| {
+                format!(", at {about}{percent:.0}% of the device's peak")
+            });
+            let (name, share) = (short_name(&work.name, 60), percent(work.total_ns, whole));
+            let text = format!(
+                "{name} has {share} of gpu-time and is {}{peak}. {}",
+                <&str>::from(bound),
+                bound.advice()
+            );
+            self.add("verdict", Topic::Kernels, None, text);
         }
     }
 

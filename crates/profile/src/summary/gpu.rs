@@ -8,6 +8,7 @@ use super::TOP;
 use crate::activity::{Activity, activities};
 use crate::frames::{Frames, Spread};
 use crate::kernels::{Counters, kernels};
+use crate::verdict::Verdict;
 use crate::{Durations, Place, Places, Selection};
 
 #[derive(Serialize)]
@@ -51,6 +52,8 @@ pub struct Work<'a> {
     pub count: u64,
     pub total_ns: u64,
     pub from: Place<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
 }
 
 impl FrameTimes {
@@ -86,16 +89,16 @@ impl<'a> Gpu<'a> {
             count: all.count,
             total_ns: all.total,
             from,
+            verdict: None,
         });
-        let work =
-            kernels(selection, &Counters::new(selection), |_| true).into_iter().map(|kernel| {
-                Work {
-                    name: kernel.name,
-                    count: kernel.durations.count,
-                    total_ns: kernel.durations.own,
-                    from: places.of(tables.sites[kernel.site].stack),
-                }
-            });
+        let counters = Counters::new(selection);
+        let work = kernels(selection, &counters, |_| true).into_iter().map(|kernel| Work {
+            verdict: Verdict::of(&kernel, &counters),
+            name: kernel.name,
+            count: kernel.durations.count,
+            total_ns: kernel.durations.own,
+            from: places.of(tables.sites[kernel.site].stack),
+        });
         let device = |activity: Activity| Device {
             name: selection.name(tables.devices[activity.device].name),
             index: tables.devices[activity.device].index,

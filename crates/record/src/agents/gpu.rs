@@ -1,10 +1,12 @@
 //! Turns GPU work, and the calls and ranges around it, into spans. No vendor is told apart here.
 
 use emberline_capture::*;
-use emberline_channel::{Message, Origin, Place, Settings, StackRef, Work};
+use emberline_channel::{Message, Origin, Place, Settings, StackRef, Value, Work};
+use emberline_counters::sharing;
 use foldhash::HashMap;
 use regex_lite::Regex;
 
+use super::sampled::{Sampled, UNRECORDED};
 use crate::Recording;
 
 /// What all processes share: the GPUs, and the choice of kernels.
@@ -14,13 +16,16 @@ pub struct Gpus {
     pattern: Option<Regex>,
     /// How many more kernels are wanted.
     kernels_left: Option<u64>,
+    pub sampled: Sampled,
+    /// The series of exact counters.
+    series: HashMap<Series, SeriesId>,
 }
 
 impl Gpus {
     pub fn new(settings: &Settings) -> Self {
         let pattern =
             settings.kernel_pattern.as_deref().and_then(|pattern| Regex::new(pattern).ok());
-        Self { by_uuid: HashMap::default(), pattern, kernels_left: settings.most_kernels }
+        Self { pattern, kernels_left: settings.most_kernels, ..Self::default() }
     }
 
     pub fn has_enough_kernels(&self) -> bool {
@@ -34,7 +39,11 @@ impl Gpus {
             name: writer.name(name),
             index: self.by_uuid.len() as u32,
         };
-        *self.by_uuid.entry(uuid).or_insert_with(|| writer.add_device(device))
+        *self.by_uuid.entry(uuid).or_insert_with(|| {
+            let device = writer.add_device(device);
+            self.sampled.use_device(uuid, device, writer);
+            device
+        })
     }
 
     /// Whether work on `path` is to be recorded. A kernel counts against the limit.
@@ -65,7 +74,8 @@ struct Path {
 pub(super) struct GpuNames {
     devices: HashMap<u32, DeviceId>,
     paths: HashMap<u32, Path>,
-    queues: HashMap<u32, TrackId>,
+    queues: HashMap<u32, (TrackId, DeviceId)>,
+    counters: HashMap<u32, SeriesId>,
     cpu_tracks: HashMap<(Place, u32), TrackId>,
     sites: HashMap<(u32, Origin), SiteId>,
     outstanding: i64,
@@ -100,21 +110,13 @@ impl GpuNames {
                 self.devices.insert(id, gpus.device(uuid, name, writer));
             }
             Message::Queue { id, device, name, clock_error } => {
-                if let Some(&track) = self.queues.get(&id) {
+                if let Some(&(track, _)) = self.queues.get(&id) {
                     writer.name_track(track, name);
                     writer.set_clock_error(track, clock_error);
                 } else {
                     let (device, name) = (self.device(device)?, writer.name(name));
-
-                    self.queues.insert(
-                        id,
-                        writer.add_track(Track {
-                            process,
-                            kind: TrackKind::Gpu(device),
-                            name,
-                            clock_error,
-                        }),
-                    );
+                    let track = Track { process, kind: TrackKind::Gpu(device), name, clock_error };
+                    self.queues.insert(id, (writer.add_track(track), device));
                 }
             }
             Message::Path { id, parent, kind, name, launch } => {
@@ -133,11 +135,55 @@ impl GpuNames {
                     outer.map_or((0, 0), |outer| (parent, outer.depth.saturating_add(1)));
                 self.paths.insert(id, Path { parent, kind, name, operation, depth, matches });
             }
-            Message::Work { place, work } if gpus.admit(self.paths.get(&work.path)?) => {
-                let site = self.site(place, &work, process, stack_of, recording)?;
-                let track = self.track(place, work.origin.tid, process, recording)?;
-                let Work { start, end, nested, issued, amount, .. } = work;
-                recording.writer.span(track, Span { start, end, site, nested, issued, amount });
+            Message::Work { place, work } => {
+                let (path, Work { start, end, nested, issued, amount, .. }) =
+                    (self.paths.get(&work.path)?, work);
+                let mut shared = sharing::Work {
+                    site: UNRECORDED | path.operation.0,
+                    times: start..end.max(start),
+                    depth: path.depth,
+                };
+                if gpus.admit(path) {
+                    let site = self.site(place, &work, process, stack_of, recording)?;
+                    let track = self.track(place, work.origin.tid, process, recording)?;
+                    recording.writer.span(track, Span { start, end, site, nested, issued, amount });
+                    shared.site = site.0;
+                }
+                if let Place::Queue(queue) = place
+                    && gpus.sampled.is_used()
+                {
+                    let &(track, device) = self.queues.get(&queue)?;
+                    gpus.sampled.add_work(device, track, shared);
+                }
+            }
+            Message::Counter { id, device, name, unit, additive } => {
+                let series = Series {
+                    name: writer.name(name),
+                    unit,
+                    subject: Subject::Device(self.device(device)?),
+                    additive,
+                };
+                self.counters.insert(
+                    id,
+                    *gpus
+                        .series
+                        .entry(series)
+                        .or_insert_with_key(|series| writer.add_series(series.clone())),
+                );
+            }
+            Message::Measured { path, origin, start, values } => {
+                let site = *self.sites.get(&(path, origin))?;
+                for Value { counter, value, nested } in values {
+                    let series = *self.counters.get(&counter)?;
+                    writer.measurement(Measurement {
+                        start,
+                        site,
+                        series,
+                        value,
+                        nested,
+                        estimated: false,
+                    });
+                }
             }
             Message::Outstanding { change } => {
                 self.outstanding = self.outstanding.saturating_add(change)
@@ -156,7 +202,7 @@ impl GpuNames {
     ) -> Option<TrackId> {
         let Recording { writer, converter, .. } = recording;
         let key = match place {
-            Place::Queue(queue) => return self.queues.get(&queue).copied(),
+            Place::Queue(queue) => return self.queues.get(&queue).map(|queue| queue.0),
             Place::Thread => (place, tid),
             Place::Swapchain(_) => (place, 0),
         };

@@ -2,6 +2,7 @@
 
 mod gpu;
 mod memory;
+mod sampled;
 mod stacks;
 
 use std::os::fd::OwnedFd;
@@ -19,6 +20,7 @@ use rustix::process::{Pid, PidfdFlags};
 use crate::Recording;
 use gpu::{GpuNames, Gpus};
 use memory::{Memory, Pools, ThreadCalls};
+pub use sampled::Sampled;
 use stacks::Stacks;
 
 /// One process that has an agent.

@@ -12,7 +12,7 @@ use emberline_symbols::{Catalog, Origin};
 use rustix::process::{Resource, Rlimit};
 
 use super::{Channel, Session};
-use crate::agents::Agents;
+use crate::agents::{Agents, Sampled};
 use crate::launch::{self, Child, Obstacle};
 use crate::signals::Signals;
 use crate::watch::Watch;
@@ -56,6 +56,10 @@ fn launch(
     let mut child = Child::prepare(&program, arguments, &environment, &signals.inherited)
         .map_err(system("start a process"))?;
     raise_file_limit();
+    (options.check)(&program).map_err(Error::Refused)?;
+    // This takes a second, which is no part of the recording.
+    let counting = options.settings.counting.as_ref().filter(|counting| !counting.is_exact);
+    let sampled = counting.map(|counting| Sampled::start(&counting.names, &program));
 
     let begins_paused = !Window::new(0, options.delay, options.duration, options.paused).is_open();
     let sampler =
@@ -85,6 +89,10 @@ fn launch(
         Session::new(options, &file_name(&name), command, clock, sampler, signals)?;
     let Recording { writer, converter, clock: map, .. } = &mut session.recording;
     converter.catalog.launching(&library, since_1970().as_secs() as i64);
+    if let Some((sampled, notes)) = sampled {
+        session.agents.gpus.sampled = sampled;
+        notes.into_iter().for_each(|note| writer.note(note));
+    }
     if let Some(denial) = &denial {
         writer.note(format!(
             "Threads were sampled from inside, at most once a kernel tick, because {denial}."

@@ -7,6 +7,7 @@ use emberline_profile::Summary;
 use emberline_profile::summary::{FrameTimes, Work};
 
 use super::counted;
+use crate::commands::kernels::verdict_cells;
 use crate::sheet::{Cell, section};
 
 pub fn frame_times(output: &mut dyn Write, title: &str, times: &FrameTimes) -> Result<()> {
@@ -30,6 +31,9 @@ fn work_row<'a>(work: &'a Work, whole: u64) -> Vec<Cell<'a>> {
         Cell::name(&work.name),
         Cell::text(work.from.to_string()),
     ]
+    .into_iter()
+    .chain(verdict_cells(work.verdict))
+    .collect()
 }
 
 pub(super) fn write(summary: &Summary, output: &mut dyn Write) -> Result<()> {
@@ -62,7 +66,7 @@ pub(super) fn write(summary: &Summary, output: &mut dyn Write) -> Result<()> {
     section(
         output,
         "GPU work by own time",
-        &["time", "share", "count", "name", "mostly from"],
+        &["time", "share", "count", "name", "mostly from", "verdict", "of peak"],
         rows,
     )?;
     let rows = gpu.waits.iter().map(|wait| work_row(wait, summary.duration));

@@ -1,11 +1,14 @@
 //! The table of kernels and ranges.
 
 use emberline_profile::kernels::{Counters, Kernel, kernels};
+use emberline_profile::verdict::Verdict;
 use emberline_profile::{Places, Selection};
 use serde_json::{Value, json};
 
 use super::table::table;
-use crate::commands::kernels::{LAUNCH_COLUMNS, counter_cells, counter_columns, launch_cells};
+use crate::commands::kernels::{
+    LAUNCH_COLUMNS, VERDICT_COLUMNS, counter_cells, counter_columns, launch_cells, verdict_cells,
+};
 use crate::sheet::{Cell, Column};
 
 const MOST_ROWS: usize = 2000;
@@ -43,11 +46,16 @@ pub fn answer(selection: &Selection, places: &Places) -> Value {
         cells
             .chain([all.mean(), all.max, all.min, all.deviation()].map(Cell::Time))
             .chain([Cell::text(places.of(stack).to_string())])
+            .chain(verdict_cells(Verdict::of(kernel, &counters)))
             .chain(launch_cells(kernel.launch))
             .chain(counter_cells(&counters, Some(&kernel.readings)))
             .collect()
     };
-    let columns: Vec<Column> =
-        COLUMNS.into_iter().chain(LAUNCH_COLUMNS).chain(counter_columns(&counters)).collect();
+    let columns: Vec<Column> = COLUMNS
+        .into_iter()
+        .chain(VERDICT_COLUMNS)
+        .chain(LAUNCH_COLUMNS)
+        .chain(counter_columns(&counters))
+        .collect();
     json!({ "count": kernels.len(), "table": table(&columns, kernels.iter().take(MOST_ROWS).map(row)) })
 }

@@ -1,4 +1,5 @@
 //! Symbols as their language writes them.
+#![forbid(unsafe_code)]
 
 use std::borrow::Cow;
 

@@ -1,0 +1,150 @@
+//! The sharing of samples among kernels and ranges.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use emberline_counters::sampling::Samples;
+use emberline_counters::sharing::{Scaling, Sharing, Work};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const INTERVAL: u64 = 150_000;
+
+/// By start and depth: the first metric's value, its nested part, and whether it is an estimate.
+type Shares = BTreeMap<(u64, u16), (f64, f64, bool)>;
+
+/// Gives all work, and then shares the samples out at each of `cuts`.
+fn share(scaling: Scaling, samples: &Samples, work: &[(usize, Work)], cuts: &[u64]) -> Shares {
+    let (mut sharing, mut shares) = (Sharing::new(vec![scaling], INTERVAL), Shares::new());
+    sharing.add_samples(samples);
+    work.iter().for_each(|(queue, work)| sharing.add_work(*queue, work.clone()));
+    for &until in cuts.iter().chain(&[u64::MAX]) {
+        sharing.share(until, |one| {
+            _ = shares.insert(
+                (one.work.times.start, one.work.depth),
+                (one.values[0], one.nested[0], one.estimated[0]),
+            )
+        });
+    }
+    shares
+}
+
+/// What a GPU would give for work that moves so many bytes a nanosecond.
+fn sample(work: &[(Range<u64>, f64)]) -> Samples {
+    let mut samples = Samples::default();
+    for start in (0..work.iter().map(|one| one.0.end).max().unwrap_or(0)).step_by(INTERVAL as usize)
+    {
+        let overlap = |times: &Range<u64>| {
+            times.end.min(start + INTERVAL).saturating_sub(times.start.max(start))
+        };
+        samples.push(
+            start..start + INTERVAL,
+            &[work.iter().map(|(times, rate)| overlap(times) as f64 * rate).sum()],
+        );
+    }
+    samples
+}
+
+fn work(site: u32, times: Range<u64>, depth: u16) -> (usize, Work) {
+    (0, Work { site, times, depth })
+}
+
+#[test]
+fn real_samples_give_each_copy_its_bytes_and_the_arithmetic_its_instructions() {
+    let lines = include_str!("../../../tests/fixtures/samples-h100.txt")
+        .lines()
+        .map(|line| line.split(' ').collect::<Vec<_>>());
+    let (fine, kernels): (Vec<_>, Vec<_>) =
+        lines.filter(|words| words[0] != "#").partition(|words| words[0] == "sample");
+    let (time, site) = (
+        |word: &str| word.parse::<u64>().unwrap(),
+        |name| ["copy", "fmak", "tiny"].iter().position(|&known| known == name).unwrap() as u32,
+    );
+    let kernels: Vec<_> = kernels
+        .iter()
+        .map(|words| work(site(words[3]), time(words[1])..time(words[2]), 0))
+        .collect();
+    for (column, scaling, site, truth, tolerance) in
+        [(3, Scaling::Total, 0, 268_435_456.0, 0.03), (5, Scaling::Rate, 1, 91.0, 0.1)]
+    {
+        // They were taken every 25 µs, which one CPU cannot keep up with for long.
+        let mut samples = Samples::default();
+        for six in fine.chunks_exact(6) {
+            let sum: f64 = six.iter().map(|words| words[column].parse::<f64>().unwrap()).sum();
+            samples.push(
+                time(six[0][1])..time(six[5][2]),
+                &[if scaling == Scaling::Total { sum } else { sum / 6.0 }],
+            );
+        }
+        let shares = share(scaling, &samples, &kernels, &[]);
+        let values: Vec<_> = kernels[2..kernels.len() - 4]
+            .iter()
+            .filter(|one| one.1.site == site)
+            .map(|one| shares[&(one.1.times.start, 0)].0)
+            .collect();
+        assert!(
+            values.len() > 20 && values.iter().all(|value| (value / truth - 1.0).abs() < tolerance),
+            "{values:?}"
+        );
+    }
+}
+
+#[test]
+fn short_crowded_and_unsampled_work_is_marked_or_left_empty() {
+    let times = [
+        1_000_000..1_100_000,
+        2_000_000..2_010_000,
+        3_000_000..4_000_000,
+        3_500_000..4_500_000,
+        9_000_000..9_500_000,
+    ];
+    let samples = sample(&times.clone().map(|times| (times, 2.0))[..4]);
+    let kernels: Vec<_> = times
+        .iter()
+        .zip(0..)
+        .map(|(times, site)| (site as usize / 3, work(site, times.clone(), 0).1))
+        .collect();
+    let shares = share(Scaling::Total, &samples, &kernels, &[]);
+    assert_eq!(shares.values().map(|share| share.2).collect::<Vec<_>>(), [false, true, true, true]);
+    assert!((shares[&(1_000_000, 0)].0 / 200_000.0 - 1.0).abs() < 0.01, "{shares:?}");
+}
+
+#[test]
+fn a_range_has_its_own_share_and_those_of_the_ranges_inside_it() {
+    let samples = sample(&[(0..9_000_000, 1.0), (3_000_000..6_000_000, 4.0)]);
+    let ranges = [
+        work(0, 0..9_000_000, 0),
+        work(1, 3_000_000..6_000_000, 1),
+        work(2, 3_000_000..4_500_000, 2),
+    ];
+    let shares = share(Scaling::Total, &samples, &ranges, &[4_000_000]);
+    let rounded: Vec<_> = shares.values().map(|share| (share.0.round(), share.1.round())).collect();
+    assert_eq!(rounded, [(21e6, 15e6), (15e6, 7.5e6), (7.5e6, 0.0)]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
+
+    #[test]
+    fn shares_add_up_and_those_that_are_no_estimates_are_right(
+        sites in prop::collection::vec((2_000..600_000u64, prop_oneof![Just(0.0), 0.1..3.0f64]), 1..6),
+        launches in prop::collection::vec((0..6usize, prop_oneof![1_000..3_000u64, 0..400_000u64]), 1..400),
+        cut in 0..50_000_000u64,
+    ) {
+        let (mut now, mut truth, mut kernels) = (0, Vec::new(), Vec::new());
+        for (site, gap) in launches.into_iter().map(|(site, gap)| (site % sites.len(), gap)) {
+            let times = now + gap..now + gap + sites[site].0;
+            now = times.end;
+            truth.push((times.clone(), sites[site].1));
+            kernels.push(work(site as u32, times, 0));
+        }
+        let samples = sample(&truth);
+        let shares = share(Scaling::Total, &samples, &kernels, &[cut]);
+        let (shared, all) = (shares.values().map(|share| share.0).sum::<f64>(), samples.values.iter().sum::<f64>());
+        prop_assert!(shares.len() == truth.len() && shared <= all * 1.000_001 && shared >= all * 0.9, "{shared} of {all}");
+        for (times, rate) in truth {
+            let ((value, _, is_estimate), bytes) = (shares[&(times.start, 0)], rate * (times.end - times.start) as f64);
+            prop_assert!(is_estimate || (value - bytes).abs() <= 0.1 * bytes + 1.0, "{value} for {bytes} in {times:?}");
+        }
+    }
+}
