@@ -49,6 +49,13 @@ extern "C" DISTINCT void maps() {
     kept = mremap(map(2), 2 << 12, 6 << 12, MREMAP_MAYMOVE);
 }
 
+// GCC can find this frame's caller only through a word that it saves in the frame.
+extern "C" DISTINCT void realigned(int extra) {
+    alignas(128) char wide[128];
+    void *volatile locals[] = {wide, __builtin_alloca(extra)};
+    kept = malloc(locals[0] ? 110 : 0);
+}
+
 // Each block is released by another thread than its own, and its address soon comes back.
 extern "C" DISTINCT void exchanges(std::atomic<void *> *slot) {
     for (int i = 0; i < 100000; i++)
@@ -58,6 +65,8 @@ extern "C" DISTINCT void exchanges(std::atomic<void *> *slot) {
 int main() {
     for (auto allocate : {by_new, by_new_array, by_nothrow_new, by_aligned_new, by_memalign, by_valloc, by_reallocarray, deletes, maps})
         allocate();
+    for (int extra : {16, 400, 16})
+        realigned(extra);
     std::thread([] { thread_local Late late; }).join();
     std::atomic<void *> slot{};
     std::vector<std::thread> threads;

@@ -90,6 +90,32 @@ fn real_samples_give_each_copy_its_bytes_and_the_arithmetic_its_instructions() {
 }
 
 #[test]
+fn an_offset_between_the_two_clocks_is_found() {
+    for offset in [-6_000i64, 4_000] {
+        let starts = (0..500).map(|step| 100_000 + step * 161_003);
+        let kernels = starts.flat_map(|at| {
+            [
+                work(0, at..at + 100_000, 0),
+                work(1, at + 101_000..at + 157_000, 0),
+                work(2, at + 158_000..at + 160_000, 0),
+            ]
+        });
+        let kernels: Vec<_> = kernels.collect();
+        let moved = |times: &Range<u64>| {
+            times.start.wrapping_add_signed(offset)..times.end.wrapping_add_signed(offset)
+        };
+        let samples = sample(&Vec::from_iter(
+            kernels.iter().map(|(_, one)| (moved(&one.times), f64::from(one.site == 0))),
+        ));
+        let shares = share(Scaling::Total, &samples, &kernels, &[]);
+        assert!(
+            shares.values().step_by(3).all(|share| (share.0 / 100_000.0 - 1.0).abs() < 0.005),
+            "{offset}: {shares:?}"
+        );
+    }
+}
+
+#[test]
 fn short_crowded_and_unsampled_work_is_marked_or_left_empty() {
     let times = [
         1_000_000..1_100_000,

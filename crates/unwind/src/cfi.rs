@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, Evaluation,
-    EvaluationResult, LittleEndian, Location, Piece, Register, RegisterRule, UnwindContext,
-    UnwindExpression, UnwindSection, UnwindTableRow, Value,
+    EvaluationResult, LittleEndian, Location, Operation, Piece, Register, RegisterRule,
+    UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, Value,
 };
 
 use crate::arch::{self, FP, IP, Registers, SP};
@@ -145,6 +145,14 @@ impl<'a> Cfi<'a> {
         let is_plain = return_rule == Some(RegisterRule::Offset(-(arch::RETURN_SLOT as i64)))
             && row.register(Register(SP)).is_none()
             && !fde.is_signal_trampoline();
+        if let (&CfaRule::Expression(cfa), Some(RegisterRule::Expression(fp))) =
+            (row.cfa(), row.register(Register(FP)))
+            && let (Some((offset, true)), Some((0, false))) =
+                (self.fp_relative(&fde, cfa), self.fp_relative(&fde, fp))
+            && is_plain
+        {
+            return Some(Rule::new(Kind::Realigned, offset.saturating_neg(), 0));
+        }
         Some(match (row.cfa(), saved_fp.filter(|_| is_plain)) {
             (&CfaRule::RegisterAndOffset { register: Register(SP), offset }, Some(saved_fp)) => {
                 Rule::new(Kind::FromSp, offset, saved_fp)
@@ -154,6 +162,22 @@ impl<'a> Cfi<'a> {
             }
             _ => Rule::COMPLEX,
         })
+    }
+
+    /// If `code` is the frame pointer plus an offset: that, and whether the word there is then loaded.
+    fn fp_relative(&self, fde: &Fde<'a>, code: UnwindExpression<usize>) -> Option<(i64, bool)> {
+        let mut operations = with_section!(self, section => code.get(section))
+            .ok()?
+            .operations(fde.cie().encoding());
+        let mut next = || operations.next().ok();
+        let Some(Operation::RegisterOffset { register: Register(FP), offset, .. }) = next()? else {
+            return None;
+        };
+        match (next()?, next()?) {
+            (None, _) => Some((offset, false)),
+            (Some(Operation::Deref { size: 8, space: false, .. }), None) => Some((offset, true)),
+            _ => None,
+        }
     }
 
     /// Turns the `registers` of the code at `address` into those of its caller.

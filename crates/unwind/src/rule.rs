@@ -11,11 +11,13 @@ pub(crate) enum Kind {
     FromSp = 1,
     /// `cfa = fp + offset`
     FromFp,
+    /// `cfa = *(fp - offset)`, and the caller's frame pointer is at `fp`. GCC realigns a stack so.
+    Realigned,
     /// There is no unwind table. `cfa = fp + 16`, if that looks like a frame.
     Guess,
     /// There is no caller.
     Outermost,
-    /// Only the DWARF itself says: a signal frame, a PLT entry, a realigned stack.
+    /// Only the DWARF itself says: a signal frame, a PLT entry, hand-written code.
     Complex,
 }
 

@@ -210,9 +210,14 @@ impl Walker {
                 }
             }
             guessed = rule.is(Kind::Guess);
-            let cfa = base.wrapping_add(rule.offset());
-            let (slot, saved_fp) =
-                (cfa.wrapping_sub(RETURN_SLOT), cfa.wrapping_sub(rule.saved_fp()));
+            let mut cfa = base.wrapping_add(rule.offset());
+            let mut saved_fp = cfa.wrapping_sub(rule.saved_fp());
+            if rule.is(Kind::Realigned) {
+                let slot = base.wrapping_sub(rule.offset());
+                (cfa, saved_fp) = (target.word(slot)?, base);
+                self.fresh.push(Read { slot, value: cfa, fp_slot: NOT_A_FRAME })?;
+            }
+            let slot = cfa.wrapping_sub(RETURN_SLOT);
             if cfa <= at.sp {
                 return None;
             }

@@ -66,6 +66,7 @@ fn check_every_way(lab: &Lab, flags: &[&str], launcher: &[&str]) -> Recorded {
     for (function, bytes) in sizes {
         assert_eq!(leaked.under(&[function]), bytes, "{function} in\n{leaked}");
     }
+    assert_eq!(leaked.under(&["__libc_start_main*", "main", "realigned"]), 330);
     assert_eq!((count.under(&["deletes"]), count.under(&["exchanges"])), (3, 300_000));
     assert_eq!(recorded.folded("heap-guessed-releases").under(&["exchanges"]), 0);
     recorded

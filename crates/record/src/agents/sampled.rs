@@ -42,6 +42,8 @@ struct Gpu {
     /// Known once a process of ours has used it. Until then, its samples are dropped.
     device: Option<DeviceId>,
     columns: Vec<Column>,
+    /// When that was. Its tracks begin there.
+    since: Time,
     sampled_until: Option<Time>,
     worked_until: Time,
 }
@@ -101,6 +103,7 @@ impl Sampled {
                 sharing,
                 device: None,
                 columns: Vec::new(),
+                since: Time::MAX,
                 sampled_until: None,
                 worked_until: 0,
             })
@@ -140,7 +143,7 @@ impl Sampled {
             };
             Column { measured, track, latest: f64::NAN }
         });
-        (gpu.device, gpu.columns) = (Some(device), columns.collect());
+        (gpu.device, gpu.columns, gpu.since) = (Some(device), columns.collect(), monotonic());
     }
 
     /// Takes work that ran on a queue of `device`.
@@ -206,8 +209,11 @@ impl Gpu {
                 .map_or(0, |until| times.start.saturating_sub(until));
             writer.loss("lost-counter-samples", gap / self.about.interval);
             let per_second = 1e9 / (times.end - times.start) as f64;
-            for (column, value) in
-                self.columns.iter_mut().zip((self.about.formula)(metrics)).filter(|_| is_open)
+            for (column, value) in self
+                .columns
+                .iter_mut()
+                .zip((self.about.formula)(metrics))
+                .filter(|_| is_open && times.start >= self.since)
             {
                 let value = rounded(
                     if column.track == column.measured { value } else { value * per_second },

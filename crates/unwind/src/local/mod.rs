@@ -16,7 +16,7 @@ use python::PythonFrames;
 pub use python::find_python;
 
 use crate::arch::{Caller, Registers};
-use crate::pages::{PageMap, PageVec};
+use crate::pages::{PageMap, PageVec, mix};
 use crate::{Memory, NativeFrame, Rule, Scratch, Step, Target, Walker};
 
 /// The caches are emptied after this many stacks, so that memory stays bounded.
@@ -91,7 +91,8 @@ pub struct Unwinder {
     epoch: u32,
     memo: Memo,
     python: PythonFrames,
-    /// From the hash of a native stack's id and of the Python frames to the id of both together.
+    /// From the hash of a native stack's id and of the Python frames to the id of both together; and
+    /// from that of its frames to the id of a stack that the memo cannot hold.
     interleaved: PageMap,
     ids_given: u32,
     ids_are_permanent: bool,
@@ -240,16 +241,26 @@ impl Unwinder {
     }
 
     fn send_words(&mut self, id: Option<u32>, sink: &mut impl Sink) -> u32 {
+        let id = match id {
+            Some(id) => id,
+            None => {
+                let hash = self.words.iter().fold(0, |hash, &word| mix(hash, word));
+                if let Some(known) = self.interleaved.get(hash) {
+                    return known as u32;
+                }
+                let id = self.next_id();
+                self.interleaved.insert(hash, id.into());
+                id
+            }
+        };
         let keep =
             self.words.iter().zip(self.sent.iter()).take_while(|(new, old)| new == old).count();
-        let is_repeat = keep == self.words.len() && keep == self.sent.len() && self.sent_id != 0;
-        if is_repeat && id.map_or(self.sent_id != PASSING_ID, |id| id == self.sent_id) {
-            return self.sent_id;
+        if keep != self.words.len() || keep != self.sent.len() || id != self.sent_id {
+            sink.stack(id, keep, &self.words[keep..]);
+            std::mem::swap(&mut self.sent, &mut self.words);
         }
-        self.sent_id = id.unwrap_or_else(|| self.next_id());
-        sink.stack(self.sent_id, keep, &self.words[keep..]);
-        std::mem::swap(&mut self.sent, &mut self.words);
-        self.sent_id
+        self.sent_id = id;
+        id
     }
 }
 

@@ -83,9 +83,9 @@ impl Counters {
         let is_hardware = selections.iter().flatten().next()?.source == Source::Hardware;
         let lock = is_hardware.then(|| performance_query::Device::new(instance, device));
         if let Some(Err(error)) =
-            // SAFETY: as the caller promises.
             lock
                 .as_ref()
+                // SAFETY: as the caller promises.
                 .map(|lock| unsafe { lock.acquire_profiling_lock(&Default::default()) })
         {
             gpu::note(&format!(

@@ -5,9 +5,12 @@
 //! samples each time. So each one's usual rate is found by non-negative least squares, and a sample is
 //! shared in proportion to rate times overlap. Nothing is invented: the shares add up to the sample.
 
+mod fit;
+
 use std::ops::Range;
 
 use emberline_capture::Time;
+use fit::{Batch, IDLE, Overlap, Piece, Rates};
 use foldhash::HashMap;
 
 use crate::sampling::Samples;
@@ -50,14 +53,14 @@ pub struct Share<'a> {
 const SLACK: u64 = 2_000;
 /// A value is an estimate if more than this part of it could as well be a neighbour's.
 const MOST_DOUBT: f64 = 0.05;
-/// How much the rate so far counts against new samples, at least and at most, in whole samples.
-const PRIOR_WEIGHTS: (f64, f64) = (0.05, 8.0);
 /// A rate is believed once it rests on this many whole samples.
 const TRUSTED_WEIGHT: f64 = 2.0;
-/// Bounds the time of one fit, in multiplications.
-const MOST_EFFORT: usize = 20_000_000;
-/// The time in which no known work ran has a rate like any site's.
-const IDLE: u32 = u32::MAX;
+/// The clocks of samples and of work differ by some microseconds. That offset is sought in these steps,
+/// on so many samples, and is changed only for a fit that is this much better.
+const OFFSET_STEP: i64 = 1_000;
+const TRIAL_SAMPLES: Range<usize> = 200..1000;
+const BETTER: f64 = 0.98;
+const MOST_STEPS: usize = 12;
 
 #[derive(Clone, Copy, Default)]
 struct Sum {
@@ -75,22 +78,6 @@ struct Pending {
     is_crowded: bool,
 }
 
-#[derive(Clone)]
-struct Rates {
-    /// For each metric, in a whole sample.
-    rates: Vec<f64>,
-    weight: f64,
-}
-
-/// The part of a sample in which some work ran, as a fraction of the usual interval.
-struct Overlap {
-    sample: usize,
-    site: u32,
-    length: f64,
-    /// Its queue and its position there.
-    owner: (usize, usize),
-}
-
 /// The state for one GPU.
 pub struct Sharing {
     scalings: Vec<Scaling>,
@@ -100,6 +87,8 @@ pub struct Sharing {
     amounts: Vec<f64>,
     queues: Vec<Vec<Pending>>,
     rates: HashMap<u32, Rates>,
+    /// What is added to the times of work to get those of the samples.
+    offset: i64,
 }
 
 impl Sharing {
@@ -108,7 +97,7 @@ impl Sharing {
         let (times, amounts, queues) = Default::default();
         let rates =
             HashMap::from_iter([(IDLE, Rates { rates: vec![0.0; scalings.len()], weight: 0.0 })]);
-        Self { scalings, interval: interval as f64, times, amounts, queues, rates }
+        Self { scalings, interval: interval as f64, times, amounts, queues, rates, offset: 0 }
     }
 
     /// Takes the next samples.
@@ -146,147 +135,98 @@ impl Sharing {
     /// by then goes to `report`, unless the samples miss most of it.
     pub fn share(&mut self, until: Time, mut report: impl FnMut(Share)) {
         let count = self.times.partition_point(|times| times.end <= until);
-        let overlaps = self.overlaps(count);
-        self.fit(&overlaps);
+        let pieces = self.pieces();
+        self.seek_offset(count, &pieces);
+        let overlaps = self.batch(0..count).overlaps(&pieces, self.offset);
+        self.rates.extend(self.batch(0..count).fit(&overlaps, &self.rates).rates);
+        for one in overlaps.iter().filter(|one| one.site != IDLE) {
+            self.queues[one.owner.0][one.owner.1].covered +=
+                (one.length * self.interval).round() as u64;
+        }
         overlaps.chunk_by(|a, b| a.sample == b.sample).for_each(|sample| self.divide(sample));
         self.amounts.drain(..count * self.scalings.len());
         self.times.drain(..count);
-        let done = self.times.first().map_or(until, |next| next.start.min(until));
+        let done = self
+            .times
+            .first()
+            .map_or(until, |next| next.start.min(until))
+            .saturating_add_signed(-self.offset.max(0));
         for mut queue in std::mem::take(&mut self.queues) {
             self.finish(&mut queue, done, &mut report);
             self.queues.push(queue);
         }
     }
 
-    /// The overlaps of the first `count` samples, by sample and then by site.
-    fn overlaps(&mut self, count: usize) -> Vec<Overlap> {
-        let (samples, mut pieces) = (&self.times[..count], Vec::new());
+    /// The times that each piece of work has to itself, without those of the ranges inside it, in order.
+    fn pieces(&mut self) -> Vec<Piece> {
+        let mut pieces = Vec::new();
         for (number, queue) in self.queues.iter().enumerate() {
+            let piece =
+                |times, at: usize| Piece { times, site: queue[at].work.site, owner: (number, at) };
             let mut free_from: Vec<Time> = queue.iter().map(|one| one.work.times.start).collect();
             for one in queue {
                 let Some(parent) = one.parent else { continue };
-                pieces.push((free_from[parent]..one.work.times.start, (number, parent)));
+                pieces.push(piece(free_from[parent]..one.work.times.start, parent));
                 free_from[parent] = free_from[parent].max(one.work.times.end);
             }
             pieces.extend(
-                queue
-                    .iter()
-                    .zip(free_from)
+                free_from
+                    .into_iter()
                     .enumerate()
-                    .map(|(at, (one, from))| (from..one.work.times.end, (number, at))),
+                    .map(|(at, from)| piece(from..queue[at].work.times.end, at)),
             );
         }
-        pieces.retain(|(times, _)| !times.is_empty());
-        pieces.sort_unstable_by_key(|(times, _)| times.start);
-        let (mut overlaps, mut latest) = (Vec::new(), (0, (0, 0)));
-        let mut idle: Vec<u64> = samples.iter().map(|times| times.end - times.start).collect();
-        for (times, owner) in pieces {
+        pieces.retain(|piece| !piece.times.is_empty());
+        pieces.sort_unstable_by_key(|piece| piece.times.start);
+        let mut latest = (0, (0, 0));
+        for Piece { times, owner, .. } in &pieces {
             if times.start + SLACK < latest.0 {
-                [owner, latest.1]
+                [*owner, latest.1]
                     .iter()
                     .for_each(|&(queue, at)| self.queues[queue][at].is_crowded = true);
             }
-            latest = latest.max((times.end, owner));
-            let (first, one) = (
-                samples.partition_point(|sample| sample.end <= times.start),
-                &mut self.queues[owner.0][owner.1],
-            );
-            for (sample, other) in
-                (first..).zip(&samples[first..]).take_while(|(_, sample)| sample.start < times.end)
-            {
-                let length = times.end.min(other.end).saturating_sub(times.start.max(other.start));
-                (idle[sample], one.covered) =
-                    (idle[sample].saturating_sub(length), one.covered + length);
-                overlaps.push(Overlap {
-                    sample,
-                    site: one.work.site,
-                    length: length as f64 / self.interval,
-                    owner,
-                });
-            }
+            latest = latest.max((times.end, *owner));
         }
-        overlaps.extend((0..).zip(idle).map(|(sample, length)| Overlap {
-            sample,
-            site: IDLE,
-            length: length as f64 / self.interval,
-            owner: (0, 0),
-        }));
-        overlaps.retain(|overlap| overlap.length > 0.0);
-        overlaps.sort_unstable_by_key(|overlap| (overlap.sample, overlap.site));
-        overlaps
+        pieces
     }
 
-    /// Updates the rates, by coordinate descent on what they leave unexplained.
-    fn fit(&mut self, overlaps: &[Overlap]) {
-        let (width, mut columns) =
-            (self.scalings.len(), std::collections::BTreeMap::<u32, Vec<(usize, f64)>>::new());
-        // Only samples with no work at all give the idle rate, which would else take up every misfit.
-        let worked = overlaps.chunk_by(|a, b| a.sample == b.sample).map(|sample| match sample {
-            [work @ .., Overlap { site: IDLE, .. }] if !work.is_empty() => work,
-            all => all,
-        });
-        for run in worked.flat_map(|sample| sample.chunk_by(|a, b| a.site == b.site)) {
-            columns
-                .entry(run[0].site)
-                .or_default()
-                .push((run[0].sample, run.iter().map(|one| one.length).sum()));
+    fn batch(&self, samples: Range<usize>) -> Batch<'_> {
+        let width = self.scalings.len();
+        Batch {
+            amounts: &self.amounts[samples.start * width..samples.end * width],
+            times: &self.times[samples],
+            width,
+            interval: self.interval,
         }
-        let mut residuals =
-            self.amounts[..overlaps.last().map_or(0, |last| last.sample + 1) * width].to_vec();
-        let subtract = |residuals: &mut [f64], column: &[(usize, f64)], rates: &[f64]| {
-            for &(sample, length) in column {
-                residuals[sample * width..]
-                    .iter_mut()
-                    .zip(rates)
-                    .for_each(|(residual, rate)| *residual -= length * rate);
-            }
-        };
-        let mut unknowns = Vec::new();
-        for (site, column) in columns {
-            let prior = self.rates.remove(&site).unwrap_or_else(|| self.rates_by_time(&column));
-            subtract(&mut residuals, &column, &prior.rates);
-            let weight = column.iter().map(|(_, length)| length * length).sum();
-            unknowns.push((site, column, Rates { weight, ..prior.clone() }, prior));
-        }
-        let mut changes = vec![0.0; width];
-        for _ in 0..(MOST_EFFORT / (2 * overlaps.len() * width).max(1)).clamp(4, 60) {
-            for (_, column, new, prior) in &mut unknowns {
-                let pull = prior.weight.clamp(PRIOR_WEIGHTS.0, PRIOR_WEIGHTS.1);
-                changes.fill(0.0);
-                for &(sample, length) in &*column {
-                    changes
-                        .iter_mut()
-                        .zip(&residuals[sample * width..])
-                        .for_each(|(sum, residual)| *sum += length * residual);
-                }
-                for ((change, rate), before) in
-                    changes.iter_mut().zip(&mut new.rates).zip(&prior.rates)
-                {
-                    *change =
-                        ((*change + pull * (before - *rate)) / (new.weight + pull)).max(-*rate);
-                    *rate += *change;
-                }
-                subtract(&mut residuals, column, &changes);
-            }
-        }
-        self.rates.extend(unknowns.into_iter().map(|(site, _, new, prior)| {
-            (site, Rates { weight: new.weight + prior.weight, ..new })
-        }));
     }
 
-    /// The first guess: the mean of the samples that it is in.
-    fn rates_by_time(&self, column: &[(usize, f64)]) -> Rates {
-        let (width, time) =
-            (self.scalings.len(), column.iter().map(|(_, length)| length).sum::<f64>());
-        let rate = |metric| {
-            let shares = column.iter().map(|&(sample, length)| {
-                let times = &self.times[sample];
-                self.amounts[sample * width + metric] * length * self.interval
-                    / (times.end - times.start) as f64
-            });
-            shares.sum::<f64>() / time
+    /// Moves the offset for as long as that makes some of the first `count` samples fit better.
+    fn seek_offset(&mut self, count: usize, pieces: &[Piece]) {
+        // Work in the middle is the likeliest to be in a steady loop.
+        let before_end = &pieces[..pieces
+            .partition_point(|piece| count > 0 && piece.times.start < self.times[count - 1].end)];
+        let Some(middle) = before_end.get(before_end.len() / 2) else { return };
+        let first = self
+            .times
+            .partition_point(|times| times.end <= middle.times.start)
+            .saturating_sub(TRIAL_SAMPLES.end / 2);
+        let batch = self.batch(first..count.min(first + TRIAL_SAMPLES.end));
+        let misfit = |offset| {
+            let overlaps = batch.overlaps(before_end, offset);
+            (overlaps.iter().filter(|one| one.site != IDLE).count() >= TRIAL_SAMPLES.start)
+                .then(|| batch.fit(&overlaps, &HashMap::default()).misfit)
         };
-        Rates { rates: (0..width).map(rate).collect(), weight: 0.0 }
+        let (mut offset, Some(mut best)) = (self.offset, misfit(self.offset)) else { return };
+        for step in [OFFSET_STEP, -OFFSET_STEP] {
+            for _ in 0..MOST_STEPS {
+                let Some(better) = misfit(offset + step).filter(|&other| other < best * BETTER)
+                else {
+                    break;
+                };
+                (offset, best) = (offset + step, better);
+            }
+        }
+        self.offset = offset;
     }
 
     /// Shares one sample out.
