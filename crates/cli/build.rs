@@ -32,7 +32,8 @@ fn main() {
         "--edition=2024",
         "--crate-type=cdylib",
         "-Cpanic=abort",
-        "-Cstrip=symbols",
+        // rocprofiler-sdk looks for its entry in the file's symbol table.
+        "-Cstrip=debuginfo",
         "-O",
         "--target",
         &target,

@@ -121,10 +121,16 @@ pub fn queue(device: u32, name: &str) -> u32 {
     id
 }
 
-/// What is asked of exact counters, if anything.
+/// What is asked of counters, if anything.
+#[inline]
+pub fn counting() -> Option<&'static Counting> {
+    process::link()?.settings.counting.as_ref()
+}
+
+/// The same, if they are to be exact.
 #[inline]
 pub fn exact_counting() -> Option<&'static Counting> {
-    process::link()?.settings.counting.as_ref().filter(|counting| counting.is_exact)
+    counting().filter(|counting| counting.is_exact)
 }
 
 /// The id of a counter of `device`.

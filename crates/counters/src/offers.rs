@@ -1,9 +1,11 @@
 //! What the GPUs of this machine can count, whatever the vendor.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use crate::cupti::{self, Chip, Driver, Method, Plan, Profiling};
 use crate::names::{self, Counter};
+use crate::rocprofiler::{self, Metric, Sdk};
 
 /// The counters of one GPU through one interface.
 pub trait Offer {
@@ -64,9 +66,53 @@ impl Offer for Nvidia {
     }
 }
 
+struct Amd {
+    sdk: Rc<Sdk>,
+    gpu: rocprofiler::Gpu,
+    metrics: Vec<Metric>,
+}
+
+impl Offer for Amd {
+    fn title(&self) -> String {
+        format!("{}, through rocprofiler-sdk", self.gpu.name)
+    }
+
+    fn counters(&self, all: bool) -> Vec<Counter> {
+        let common =
+            names::common().filter(|one| Metric::named(&self.metrics, &one.name).is_some());
+        common
+            .chain(self.metrics.iter().filter(|_| all).map(|metric| metric.counter.clone()))
+            .collect()
+    }
+
+    fn passes(&self, names: &[String]) -> Option<u32> {
+        Some(rocprofiler::Plan::new(&self.sdk, &self.gpu, names).passes())
+            .filter(|&passes| passes > 0)
+    }
+}
+
+/// The variables that a program needs for its counters to reach `entry`, the agent's library for ROCm.
+/// There are none without the SDK, since ROCm would then abort the program.
+pub fn variables(entry: &Path) -> Vec<(&'static str, PathBuf)> {
+    Sdk::find().map_or(Vec::new(), |sdk| {
+        vec![("ROCPROFILER_REGISTER_LIBRARY", sdk.path), ("ROCP_TOOL_LIBRARIES", entry.into())]
+    })
+}
+
 /// What the GPUs offer to compute programs such as `program`, or the NVIDIA `chip` with this name would.
 /// An error names the cause and the remedy.
 pub fn compute(program: Option<&Path>, chip: Option<&str>) -> Vec<Result<Box<dyn Offer>, String>> {
+    let sdk = chip.is_none().then(Sdk::find).flatten().map(Rc::new);
+    let amd = sdk.iter().flat_map(|sdk| {
+        sdk.gpus().into_iter().map(|gpu| {
+            Ok(Box::new(Amd { sdk: sdk.clone(), metrics: sdk.metrics(&gpu), gpu })
+                as Box<dyn Offer>)
+        })
+    });
+    nvidia(program, chip).into_iter().chain(amd).collect()
+}
+
+fn nvidia(program: Option<&Path>, chip: Option<&str>) -> Vec<Result<Box<dyn Offer>, String>> {
     let driver = chip.is_none().then(Driver::start).flatten();
     if chip.is_none() && driver.is_none() {
         return Vec::new();

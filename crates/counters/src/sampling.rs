@@ -69,8 +69,9 @@ pub fn start(
     now: extern "C" fn() -> Time,
 ) -> Vec<Result<Gpu, String>> {
     let gpus = crate::cupti::sampler::start(names, program, now);
-    if gpus.is_empty() {
-        vec![Err("that needs an NVIDIA GPU; with --exact, others are counted too".into())]
+    // AMD GPUs are counted by the agent instead.
+    if gpus.is_empty() && crate::rocprofiler::Sdk::find().is_none_or(|sdk| sdk.gpus().is_empty()) {
+        vec![Err("that needs an NVIDIA GPU, or an AMD one with rocprofiler-sdk; with --exact, Vulkan work is counted on others too".into())]
     } else {
         gpus
     }

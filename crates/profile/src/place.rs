@@ -112,7 +112,7 @@ impl<'a> Places<'a> {
 }
 
 fn rate<'a>(tables: &'a Tables, frame: &Frame, location: &Location) -> (Interest, Place<'a>) {
-    const RUNTIMES: [&str; 9] = [
+    const RUNTIMES: [&str; 11] = [
         "libc.so",
         "libc-",
         "ld-linux",
@@ -121,14 +121,17 @@ fn rate<'a>(tables: &'a Tables, frame: &Frame, location: &Location) -> (Interest
         "libpthread",
         "libcuda",
         "libcupti",
+        "libamdhip64",
+        "libhsa-runtime",
         "libvulkan.so",
     ];
-    const INSTALLED: [&str; 11] = [
+    const INSTALLED: [&str; 12] = [
         "/usr/include/",
         "/include/crt/",
         "/cuda_runtime.h",
         "/usr/lib/",
         "/usr/local/cuda",
+        "/opt/rocm",
         "/rustc/",
         "/include/c++/",
         "/.cargo/registry/",

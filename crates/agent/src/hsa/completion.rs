@@ -12,7 +12,7 @@ use emberline_channel::{Loss, Message, Place, Work, monotonic};
 use foldhash::HashMap;
 
 use super::api::{Handle, Status};
-use super::real;
+use super::{counters, real};
 use crate::gpu::{self, lock};
 use crate::thread::own_work;
 
@@ -65,7 +65,8 @@ extern "C" fn drain() {
     let deadline = Instant::now() + MOST_WAIT;
     let is_up = OWNER.load(Ordering::Relaxed) == std::process::id();
     own_work(|| {
-        while is_up && !HAS_GIVEN_UP.load(Ordering::Relaxed) && poll() > 0 {
+        while is_up && !HAS_GIVEN_UP.load(Ordering::Relaxed) && poll() + counters::outstanding() > 0
+        {
             std::thread::sleep(INTERVAL / 10);
             HAS_GIVEN_UP.store(Instant::now() > deadline, Ordering::Relaxed);
         }
@@ -187,16 +188,24 @@ impl Pending {
                 Timer::Copy => (real().copy_times)(signal, &mut ticks),
             }
         };
-        let [start, end] = ticks.map(|ticks| clock.time_of(ticks));
+        self.finish((status == 0).then(|| ticks.map(|ticks| clock.time_of(ticks))));
+    }
+
+    pub fn path(&self) -> u32 {
+        self.work.path
+    }
+
+    /// Reports that it ran at `times`, and gives it with them if they are possible.
+    pub fn finish(self, times: Option<[u64; 2]>) -> Option<Work> {
         // A signal that is shared, or used again too soon, has the times of earlier work.
-        if status == 0 && self.work.issued <= start + CLOCK_SLACK && start <= end {
-            gpu::send(&Message::Work {
-                place: Place::Queue(self.queue),
-                work: Work { start, end, ..self.work },
-            });
-        } else {
-            gpu::count_loss(Loss::InvalidTimestamps, 1);
+        let times =
+            times.filter(|&[start, end]| self.work.issued <= start + CLOCK_SLACK && start <= end);
+        let work = times.map(|[start, end]| Work { start, end, ..self.work });
+        match work {
+            Some(work) => gpu::send(&Message::Work { place: Place::Queue(self.queue), work }),
+            None => gpu::count_loss(Loss::InvalidTimestamps, 1),
         }
         gpu::send(&Message::Outstanding { change: -1 });
+        work
     }
 }

@@ -3,6 +3,7 @@
 mod api;
 mod completion;
 mod copies;
+mod counters;
 mod kernels;
 mod memory;
 mod queues;
@@ -28,6 +29,7 @@ struct Gpu {
     id: u32,
     target: Option<Target>,
     pools: Vec<Handle>,
+    counted: Option<&'static counters::Counted>,
     /// The recorder's id for the track of its copies.
     copies: OnceLock<u32>,
 }
@@ -101,12 +103,13 @@ fn describe(agent: Handle) -> Option<Gpu> {
         CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned()
     };
     let place = [b"amd@pci:", &domain[..4], &bus[..4]].concat();
-    (kind[0] == IS_GPU).then(|| Gpu {
+    let title = format!("{} {}", text(&product), text(&name));
+    let id = (kind[0] == IS_GPU).then(|| gpu::device(title.trim(), place.try_into().ok()))?;
+    let number = |bytes: [u8; 64]| u32::from_ne_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
+    Some(Gpu {
         agent,
-        id: gpu::device(
-            format!("{} {}", text(&product), text(&name)).trim(),
-            place.try_into().ok(),
-        ),
+        id,
+        counted: counters::on([domain, bus].map(number), id),
         target: Target::named(&text(&name)),
         // SAFETY: the iterator gets the list that its visitor expects.
         pools: api::collect(|visit, data| unsafe { (real().iterate_pools)(agent, visit, data) }),

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::api::{Data, Handle, Packet, Status, Writer};
 use super::completion::{self, Pending, Timer};
+use super::counters::Counted;
 use super::{Gpu, gpu_of, kernels, real};
 use crate::gpu::{self, lock};
 use crate::thread::own_work;
@@ -49,9 +50,13 @@ pub unsafe extern "C" fn create(
             });
             return (real().create_queue)(agent, size, kind, on_error, data, local, shared, queue);
         };
-        let status = (real().create_intercepted_queue)(
-            agent, size, kind, on_error, data, local, shared, queue,
-        );
+        // Where it counts, the SDK has put its own function in the table, and intercepts the queue too.
+        let create = if gpu.counted.is_some() {
+            real().create_queue
+        } else {
+            real().create_intercepted_queue
+        };
+        let status = create(agent, size, kind, on_error, data, local, shared, queue);
         let watch = || {
             // The fifth word of `hsa_queue_t`.
             let number = *(*queue as *const u64).add(4);
@@ -85,21 +90,28 @@ unsafe extern "C" fn on_packets(
 ) {
     // SAFETY: ROCr gives so many packets, and the data that we registered.
     unsafe {
+        let queue = &*queue.cast::<Queue>();
         for &(mut packet) in std::slice::from_raw_parts(packets, count as usize) {
             completion::settle(packet.signal);
-            if packet.header as u8 == DISPATCH && gpu::wants_kernels() {
-                own_work(|| (*queue.cast::<Queue>()).watch(&mut packet));
+            let is_wanted = packet.header as u8 == DISPATCH && gpu::wants_kernels();
+            match is_wanted.then(|| own_work(|| queue.watch(&mut packet))).flatten().flatten() {
+                Some((counted, pending)) => counted.count(pending, || write(&packet, 1)),
+                None => write(&packet, 1),
             }
-            write(&packet, 1);
         }
     }
 }
 
 impl Queue {
+    /// Awaits the dispatch on its signal, or gives it back if it is to be counted instead.
     #[inline(always)]
-    fn watch(&self, packet: &mut Packet) {
+    fn watch(&self, packet: &mut Packet) -> Option<(&'static Counted, Pending)> {
         let pending = Pending::new(Timer::Dispatch(self.gpu.agent), self.id, self.path(packet), 0);
+        if let Some(counted) = self.gpu.counted {
+            return Some((counted, pending));
+        }
         packet.signal = pending.watch(packet.signal);
+        None
     }
 
     fn path(&self, packet: &Packet) -> u32 {

@@ -4,32 +4,19 @@ use std::ffi::CStr;
 
 use anyhow::Result;
 use ash::vk;
-use emberline_counters::{cupti, names, sampling};
+use emberline_counters::health::Check::{self, Absent, Limited, Works};
+use emberline_counters::{health, names, sampling};
 use emberline_record::{NamedEvent, Sampler};
 
 use crate::output::write_to;
 use crate::sheet::{self, Cell};
 
-enum Check {
-    Works(String),
-    /// It works in part, with the remedy.
-    Limited(String),
-    /// The machine does not have it.
-    Absent(String),
-}
-
-use Check::{Absent, Limited, Works};
-
 pub fn run() -> Result<()> {
     let mut checks = vec![("Agent", agent())];
     checks.extend(cpu());
-    checks.extend([
-        ("Blocked stacks", blocked_stacks()),
-        ("Vulkan", vulkan()),
-        ("CUDA", cuda()),
-        ("ROCm", rocm()),
-        ("GPU counters", counters()),
-    ]);
+    checks.extend([("Blocked stacks", blocked_stacks()), ("Vulkan", vulkan())]);
+    checks.extend(health::runtimes());
+    checks.push(("GPU counters", counters()));
     let rows = checks.into_iter().map(|(part, check)| {
         let (state, detail) = match check {
             Works(detail) => ("works", detail),
@@ -96,30 +83,6 @@ fn blocked_stacks() -> Check {
     }
 }
 
-fn cuda() -> Check {
-    let Some(driver) = cupti::Driver::start() else {
-        return Absent("there is no NVIDIA driver with a GPU".into());
-    };
-    let names =
-        driver.devices().into_iter().map(|device| device.name).collect::<Vec<_>>().join(", ");
-    match cupti::find(driver.major_version(), None) {
-        Some((_, path)) => Works(format!("{names}, through {}", path.display())),
-        None => Limited(format!("{names}: unless the program brings its own, {}", cupti::MISSING)),
-    }
-}
-
-fn rocm() -> Check {
-    const TESTED: &str =
-        "tracing has run on ROCm 6.3 over a stand-in for the driver, never on AMD hardware";
-    match std::fs::File::options().read(true).write(true).open("/dev/kfd") {
-        Ok(_) => Limited(TESTED.into()),
-        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-            Absent("/dev/kfd is not yours to open; join the group `render`".into())
-        }
-        Err(_) => Absent(format!("there is no /dev/kfd ({TESTED})")),
-    }
-}
-
 fn counters() -> Check {
     extern "C" fn now() -> u64 {
         emberline_channel::monotonic()
@@ -128,6 +91,9 @@ fn counters() -> Check {
         crate::counting::offers(None).iter().flatten().map(|offer| offer.title()).collect();
     let sampled = sampling::start(&names::expand(["default"], false), None, now);
     match sampled.iter().find_map(|gpu| gpu.as_ref().err()) {
+        None if sampled.is_empty() => {
+            Limited(format!("each dispatch can be counted on {}", exact.join("; ")))
+        }
         None => Works("sampled and exact".into()),
         Some(cause) if exact.is_empty() => Absent(format!("none can be sampled: {cause}")),
         Some(cause) => Limited(format!(

@@ -93,6 +93,69 @@ fn filters_and_the_programs_own_window_choose_dispatches() {
     assert_eq!(kernels(&["--kernel", "reverse", "--max-kernels", "12", "./hip_cases", "work"]), 12);
 }
 
+/// Puts a double of rocprofiler-sdk where it is found, and gives what to preload for it.
+fn add_sdk(lab: &mut Lab) -> String {
+    let rocm = tool("rocm").unwrap();
+    let options = format!("-shared -fPIC -w -I{rocm}/include -Wl,-soname,librocprofiler-sdk.so.1");
+    let built = lab.build("amd/sdk_double.c", &options.split(' ').collect::<Vec<_>>());
+    let sdk = lab.path("lib/librocprofiler-sdk.so.1");
+    std::fs::create_dir(lab.path("lib")).and_then(|()| std::fs::rename(built, &sdk)).unwrap();
+    let root = lab.path("").display().to_string();
+    lab.set("ROCM_PATH", &root);
+    format!("LD_PRELOAD={}:$LD_PRELOAD", sdk.display())
+}
+
+#[test]
+fn sets_of_counters_rotate_over_a_kernels_dispatches() {
+    let mut lab = lab!();
+    let program = format!("{} ./hip_cases work", add_sdk(&mut lab));
+    let wanted =
+        "dram-read-bytes,dram-write-bytes,compute-throughput,SQ_WAVES,l2-hit-rate,l1-hit-rate";
+    let recorded = lab.record(&["--counters", wanted, "sh", "-c", &program]);
+    let all = recorded.csv(&["kernels", "--each", "--csv"]);
+    let reverse: Vec<_> = all.iter().filter(|row| &row["kernel"] == "reverse(float*)").collect();
+    assert!(
+        reverse.len() == 30 && reverse.iter().all(|row| row.number("duration_ns") == 250e3),
+        "{all:?}"
+    );
+    for (counter, value) in wanted.split(',').zip([65536.0, 32768.0, 80.0, 256.0, 25.0]) {
+        let counted = reverse.iter().filter(|row| !row[counter].is_empty());
+        assert_eq!(
+            counted.map(|row| row.number(counter)).collect::<Vec<_>>(),
+            [value; 10],
+            "{counter}"
+        );
+    }
+    assert_eq!(&recorded.csv(&["kernels", "--csv"])[0]["verdict"], "compute-bound");
+    assert_eq!(
+        recorded.folded("dram-read-bytes").under(&["on_own_stream", "[gpu] reverse*"]),
+        30 * 65536
+    );
+    let report = recorded.report();
+    assert!(report["notes"].to_string().contains("cannot count l1-hit-rate"), "{report}");
+    assert!(
+        !report["notes"].to_string().contains("NVIDIA")
+            && report["losses"]["unfinished-gpu-work"].as_u64().unwrap_or(0) == 0,
+        "{report}"
+    );
+
+    let listed = succeed(lab.emberline(&["counters", "--passes", wanted]).env_remove("LD_PRELOAD"));
+    assert!(
+        listed.contains("gfx90a, through rocprofiler-sdk: 3 passes, without l1-hit-rate"),
+        "{listed}"
+    );
+}
+
+#[test]
+fn without_the_sdk_dispatches_are_timed_and_the_report_says_what_counters_need() {
+    let report = lab!().record(&["--counters", "--", "./hip_cases", "work"]).report();
+    assert!(
+        report["gpu"]["kernels"] == 32
+            && report["notes"].to_string().contains("with rocprofiler-sdk"),
+        "{report}"
+    );
+}
+
 #[test]
 fn a_queue_that_never_finishes_is_given_up_and_reported() {
     let (lab, start) = (lab!(), Instant::now());

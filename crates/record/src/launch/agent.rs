@@ -63,14 +63,18 @@ fn install(path: &Path, contents: &[u8]) -> io::Result<()> {
 }
 
 /// The variables for the agent at `library` and the channel at `address`.
-pub fn variables(library: &Path, address: &str) -> Vec<Variable> {
+pub fn variables(library: &Path, address: &str, is_counting: bool) -> Vec<Variable> {
     let variable = |name: &str, value: &Path, join, otherwise: &str| Variable {
         name: name.into(),
         value: value.as_os_str().to_owned().into_vec(),
         join,
         otherwise: otherwise.into(),
     };
-    vec![
+    let entry = library.with_file_name(HSA_ENTRY_NAME);
+    let counting = is_counting.then(|| emberline_counters::offers::variables(&entry));
+    let counting =
+        counting.iter().flatten().map(|(name, value)| variable(name, value, Join::Yield, ""));
+    [
         variable(&ADDRESS_VARIABLE.to_string_lossy(), address.as_ref(), Join::Yield, ""),
         variable("LD_PRELOAD", library, Join::Before(b':'), ""),
         // An implicit layer, unlike one in VK_INSTANCE_LAYERS, is found whatever VK_LAYER_PATH says.
@@ -82,8 +86,11 @@ pub fn variables(library: &Path, address: &str) -> Vec<Variable> {
         ),
         variable("CUDA_INJECTION64_PATH", library, Join::Yield, ""),
         variable("NVTX_INJECTION64_PATH", library, Join::Yield, ""),
-        variable("HSA_TOOLS_LIB", &library.with_file_name(HSA_ENTRY_NAME), Join::Before(b' '), ""),
+        variable("HSA_TOOLS_LIB", &entry, Join::Before(b' '), ""),
         // Where rocprofiler-register is installed, ROCr otherwise ignores HSA_TOOLS_LIB.
         variable("HSA_TOOLS_ROCPROFILER_V1_TOOLS", "1".as_ref(), Join::Yield, ""),
     ]
+    .into_iter()
+    .chain(counting)
+    .collect()
 }

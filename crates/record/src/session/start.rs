@@ -51,7 +51,7 @@ fn launch(
     let environment = if let Some(Obstacle::Rejects(_)) = obstacle {
         Vec::new()
     } else {
-        launch::variables(&library, &owner.address())
+        launch::variables(&library, &owner.address(), options.settings.counting.is_some())
     };
     let mut child = Child::prepare(&program, arguments, &environment, &signals.inherited)
         .map_err(system("start a process"))?;

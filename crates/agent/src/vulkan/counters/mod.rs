@@ -82,11 +82,10 @@ impl Counters {
     ) -> Option<Self> {
         let is_hardware = selections.iter().flatten().next()?.source == Source::Hardware;
         let lock = is_hardware.then(|| performance_query::Device::new(instance, device));
-        if let Some(Err(error)) =
-            lock
-                .as_ref()
-                // SAFETY: as the caller promises.
-                .map(|lock| unsafe { lock.acquire_profiling_lock(&Default::default()) })
+        if let Some(Err(error)) = lock
+            .as_ref()
+            // SAFETY: as the caller promises.
+            .map(|lock| unsafe { lock.acquire_profiling_lock(&Default::default()) })
         {
             gpu::note(&format!(
                 "Exact GPU counters were not collected: the Vulkan driver refused them ({error}). Stop other profilers. Intel's needs root, or dev.i915.perf_stream_paranoid=0."
