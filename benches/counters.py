@@ -38,18 +38,31 @@ def main() -> None:
     commands = [record("mix.ember", *mix), record("mix.ember", "--counters", "--", *mix)]
     rounds = [[ms_a_kernel(command) for command in commands] for _ in range(ROUNDS)]
     plain, sampled = map(statistics.median, zip(*rounds, strict=True))
-    rows = [["recorded", f"{plain:.5f}", ""], ["sampled", f"{sampled:.5f}", f"{sampled / plain - 1:+.1%}"]]
+    rows = [
+        ["recorded", f"{plain:.5f}", ""],
+        ["sampled", f"{sampled:.5f}", f"{sampled / plain - 1:+.1%}"],
+    ]
     table(["launch mix", "ms a kernel", ""], rows)
 
     rows = []
     for samples in ["5", "100"]:
-        added = 10 * STEPS * (ms_a_kernel(record("mix.ember", "--exact", "--samples", samples, *mix)) - plain)
-        each = list(csv.DictReader(io.StringIO(output([EMBERLINE, "kernels", "--each", "--csv", "mix.ember"]))))
+        added = (
+            10
+            * STEPS
+            * (ms_a_kernel(record("mix.ember", "--exact", "--samples", samples, *mix)) - plain)
+        )
+        each = list(
+            csv.DictReader(
+                io.StringIO(output([EMBERLINE, "kernels", "--each", "--csv", "mix.ember"]))
+            )
+        )
         sets = sum(1 for row in each[3:] if row["instructions"])
         rows.append([f"Emberline, --samples {samples}", str(sets), f"{added / sets:.1f}"])
     if shutil.which("ncu"):
         options = ["--clock-control", "none", "--metrics", ",".join(METRICS)]
-        rows.append(["Nsight Compute", "10", f"{ms_a_kernel(['ncu', *options, program, 'mix', '1']):.1f}"])
+        rows.append(
+            ["Nsight Compute", "10", f"{ms_a_kernel(['ncu', *options, program, 'mix', '1']):.1f}"]
+        )
     table(["8 counters in 8 passes", "sets", "ms a set"], rows)
 
 

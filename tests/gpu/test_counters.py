@@ -23,7 +23,9 @@ def values(capture, name, counter):
 
 
 def assert_copied(read, count):
-    print(f"{len(read)} copies read {min(read) / COPIED:.4f} to {max(read) / COPIED:.4f} of the truth")
+    print(
+        f"{len(read)} copies read {min(read) / COPIED:.4f} to {max(read) / COPIED:.4f} of the truth"
+    )
     assert read == pytest.approx([COPIED] * count, rel=0.03)
 
 
@@ -45,9 +47,13 @@ def test_sampling_sees_a_vulkan_copy(lab):
 
 
 def test_sampling_keeps_up_for_a_minute(lab):
-    capture, growth = lab.record_watching_memory("--counters", "--", lab.cuda("launch"), "mix", 86000)
+    capture, growth = lab.record_watching_memory(
+        "--counters", "--", lab.cuda("launch"), "mix", 86000
+    )
     report = capture.report()
-    print(f"{report['duration_ns'] / 1e9:.0f} s, grew {growth / 1e6:.1f} MB, {capture.path.stat().st_size / 1e6:.1f} MB")
+    print(
+        f"{report['duration_ns'] / 1e9:.0f} s, grew {growth / 1e6:.1f} MB, {capture.path.stat().st_size / 1e6:.1f} MB"
+    )
     assert "lost-counter-samples" not in report["losses"] and growth < 32e6
     assert_copied(values(capture, "copyk", "dram-read-bytes")[1:], 258_000)
 
@@ -55,7 +61,9 @@ def test_sampling_keeps_up_for_a_minute(lab):
 def test_exact_counters_agree_with_nsight_compute(lab):
     if not shutil.which("ncu"):
         pytest.skip("needs Nsight Compute")
-    options = f"--clock-control none --csv --print-units base --metrics {','.join(THEIR_NAMES.values())}"
+    options = (
+        f"--clock-control none --csv --print-units base --metrics {','.join(THEIR_NAMES.values())}"
+    )
     printed = lab.run("ncu", *options.split(), lab.cuda("launch"), "mix", 0)
     theirs = {
         (row["Kernel Name"][:4], row["Metric Name"]): float(row["Metric Value"].replace(",", ""))
@@ -66,7 +74,11 @@ def test_exact_counters_agree_with_nsight_compute(lab):
     for kernel in ["copy", "fmak", "tiny"]:
         counts = values(capture, kernel, "instructions")
         assert len(counts) >= 5 and set(counts) == {theirs[kernel, THEIR_NAMES["instructions"]]}
-    large = [("copy", "dram-read-bytes"), ("copy", "memory-throughput"), ("fmak", "compute-throughput")]
+    large = [
+        ("copy", "dram-read-bytes"),
+        ("copy", "memory-throughput"),
+        ("fmak", "compute-throughput"),
+    ]
     for kernel, counter in large:
         ours = float(capture.kernel(kernel)[counter])
         assert ours == pytest.approx(theirs[kernel, THEIR_NAMES[counter]], rel=0.05)

@@ -4,10 +4,12 @@
 #include <dlfcn.h>
 #include <signal.h>
 #include <spawn.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 static void *volatile kept;
@@ -61,6 +63,29 @@ int main(int argc, char **argv)
     if (!strcmp(name, "signal"))
         raise(atoi(argv[2]));
     /* Says that it runs, and allocates until its input ends. */
+    /* Prints its id. Then until its input ends, it leaks 64 KiB every 10 ms and prints the time. */
+    if (!strcmp(name, "tick")) {
+        printf("%d\n", getpid()), fflush(stdout);
+        for (struct timespec now; !poll(&(struct pollfd){0, POLLIN}, 1, 10); fflush(stdout)) {
+            kept = malloc(1 << 16), clock_gettime(CLOCK_MONOTONIC, &now);
+            printf("%ld.%09ld\n", now.tv_sec, now.tv_nsec);
+        }
+    }
+    /* Overwrites random words of the profiler's shared memory, past its settings. The seed is the argument. */
+    if (!strcmp(name, "scribble")) {
+        char line[512];
+        FILE *maps = fopen("/proc/self/maps", "r");
+        while (fgets(line, sizeof line, maps) && !strstr(line, "memfd:emberline"))
+            ;
+        unsigned long *words = (unsigned long *)(strtoul(line, 0, 16) + (64 << 10));
+        srand(atoi(argv[2]));
+        for (int i = 0; i < 200000; i++) {
+            free(kept = malloc(i % 100));
+            if (i % 20 == 0)
+                words[rand() % (1 << 17)] = ((unsigned long)rand() << 33 ^ rand()) >> rand() % 64;
+        }
+        puts("scribbled");
+    }
     if (!strcmp(name, "serve")) {
         puts("serving"), fflush(stdout);
         while (getchar() != EOF)

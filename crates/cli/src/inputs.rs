@@ -111,6 +111,7 @@ impl TreeArgs {
             Some(By::Address) => Grouping::Address,
         };
         TreeOptions {
+            resolution: 0,
             grouping,
             inverted: self.inverted,
             interpreter_frames: self.interpreter_frames,

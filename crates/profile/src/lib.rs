@@ -11,6 +11,7 @@ pub mod activity;
 pub mod diff;
 pub mod frames;
 mod hotspots;
+mod inversion;
 pub mod kernels;
 mod labels;
 pub mod ledger;

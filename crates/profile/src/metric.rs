@@ -189,6 +189,42 @@ impl Selection<'_> {
         total.max(0) as u64
     }
 
+    /// Those of its metrics that are not empty.
+    pub fn filled_metrics(&self) -> Vec<Metric> {
+        let metrics = self.metrics();
+        let mut totals = vec![0i64; metrics.len()];
+        self.weigh_all(&metrics, |at, _, _, weight| totals[at] = totals[at].saturating_add(weight));
+        metrics
+            .into_iter()
+            .zip(totals)
+            .filter_map(|(metric, total)| (total > 0).then_some(metric))
+            .collect()
+    }
+
+    /// Like [`weigh`](Self::weigh), with each weight's position in `metrics`. Memory is read only once.
+    pub fn weigh_all(
+        &self,
+        metrics: &[Metric],
+        mut add: impl FnMut(usize, ThreadId, StackId, i64),
+    ) {
+        let mut measures = vec![Vec::new(); PoolKind::ALL.len()];
+        for (at, metric) in metrics.iter().enumerate() {
+            match *metric {
+                Metric::Memory(kind, measure) => measures[kind as usize].push((at, measure)),
+                _ => self.weigh(metric, |thread, stack, weight| add(at, thread, stack, weight)),
+            }
+        }
+        if measures.iter().any(|wanted| !wanted.is_empty()) {
+            self.memory_figures(|pool, row, figures| {
+                for &(at, measure) in &measures[pool.kind as usize] {
+                    if figures[measure] != 0 {
+                        add(at, row.thread, row.stack, figures[measure]);
+                    }
+                }
+            });
+        }
+    }
+
     /// Gives `add` the weights of `metric`. A stack may come many times, and with negative weights,
     /// but its sum is never negative.
     pub fn weigh(&self, metric: &Metric, mut add: impl FnMut(ThreadId, StackId, i64)) {

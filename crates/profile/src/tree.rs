@@ -3,6 +3,7 @@
 use emberline_capture::{FrameKind, Id, StackId, Tables};
 use foldhash::HashMap;
 
+use crate::inversion::{Links, invert};
 use crate::{Grouping, Label, LabelId, Labels, Metric, Selection};
 
 /// How to build a [`CallTree`].
@@ -12,6 +13,8 @@ pub struct TreeOptions {
     pub grouping: Grouping,
     /// Whether the innermost frames come first.
     pub inverted: bool,
+    /// If not 0, an inverted tree may end at nodes with less than one part in so many of every metric.
+    pub resolution: u32,
     /// Whether to show the Python interpreter's own frames in stacks that have Python frames.
     pub interpreter_frames: bool,
     /// Whether such stacks lose their native frames too, which leaves GPU work right under Python.
@@ -37,8 +40,10 @@ impl NodeId {
 pub struct CallTree<'a> {
     /// Its labels.
     pub labels: Labels<'a>,
+    /// Each metric's place among a node's values, unless it is empty; and how many places there are.
+    columns: Vec<Option<usize>>,
     metrics: usize,
-    nodes: Vec<(NodeId, LabelId)>,
+    nodes: Links,
     own: Vec<u64>,
     totals: Vec<u64>,
     /// All nodes but the root, by parent and then from the heaviest.
@@ -89,18 +94,24 @@ fn sums<'a>(
     let names: Vec<LabelId> =
         tables.threads.rows().iter().map(|thread| labels.plain(process_name(thread))).collect();
     let python = if options.interpreter_frames { Vec::new() } else { with_python(tables) };
+    let (mut positions, mut sums) = (HashMap::default(), Vec::<i64>::new());
+    let mut latest = None;
+    selection.weigh_all(metrics, |metric, thread, stack, weight| {
+        let key = (names[thread.index()], stack);
+        let (_, first) =
+            *latest.insert(latest.filter(|&(known, _)| known == key).unwrap_or_else(|| {
+                let first = *positions.entry(key).or_insert(sums.len());
+                sums.resize(sums.len().max(first + metrics.len()), 0);
+                (key, first)
+            }));
+        sums[first + metric] = sums[first + metric].saturating_add(weight);
+    });
     let mut all = Vec::new();
-    for (metric, number) in metrics.iter().zip(0..) {
-        let mut sums = HashMap::<(LabelId, StackId), i64>::default();
-        selection.weigh(metric, |thread, stack, weight| {
-            let sum = sums.entry((names[thread.index()], stack)).or_default();
-            *sum = sum.saturating_add(weight);
-        });
-        let hides = |stack: StackId| python.get(stack.index()) == Some(&true);
-        let positive = sums.into_iter().filter(|&(_, sum)| sum > 0);
-        all.extend(
-            positive.map(|((name, stack), sum)| (name, hides(stack), stack, number, sum as u64)),
-        );
+    for ((name, stack), first) in positions {
+        let hides = python.get(stack.index()) == Some(&true);
+        let positive =
+            sums[first..first + metrics.len()].iter().zip(0..).filter(|&(&sum, _)| sum > 0);
+        all.extend(positive.map(|(&sum, metric)| (name, hides, stack, metric, sum as u64)));
     }
     all.sort_unstable();
     all
@@ -145,21 +156,33 @@ impl<'a> CallTree<'a> {
                 weights.push((node, metric, sum));
             }
         }
+        let mut nodes = std::mem::take(&mut tree).nodes;
         if options.inverted {
-            tree = invert(&tree.nodes, &mut weights);
+            let least_share =
+                if options.resolution == 0 { 0.0 } else { 0.99 / options.resolution as f32 };
+            nodes = invert(&nodes, &mut weights, least_share);
         }
-        Self::finish(labels, metrics.len().max(1), tree.nodes, &weights)
+        Self::finish(labels, metrics.len().max(1), nodes, &weights)
     }
 
     fn finish(
         labels: Labels<'a>,
         metrics: usize,
-        nodes: Vec<(NodeId, LabelId)>,
+        nodes: Links,
         weights: &[(NodeId, u32, u64)],
     ) -> Self {
+        let mut columns = vec![None; metrics];
+        columns[0] = Some(0);
+        let mut metrics = 1;
+        for &(_, metric, _) in weights {
+            columns[metric as usize].get_or_insert_with(|| {
+                metrics += 1;
+                metrics - 1
+            });
+        }
         let mut own = vec![0u64; nodes.len() * metrics];
         for &(node, metric, sum) in weights {
-            let value = &mut own[node.index() * metrics + metric as usize];
+            let value = &mut own[node.index() * metrics + columns[metric as usize].unwrap_or(0)];
             *value = value.saturating_add(sum);
         }
         let mut totals = own.clone();
@@ -183,7 +206,7 @@ impl<'a> CallTree<'a> {
             };
             children[bounds[0] as usize..bounds[1] as usize].sort_unstable_by_key(key);
         }
-        Self { labels, metrics, nodes, own, totals, children, first_child }
+        Self { labels, columns, metrics, nodes, own, totals, children, first_child }
     }
 
     /// All nodes, parents before their children.
@@ -219,13 +242,13 @@ impl<'a> CallTree<'a> {
     /// A node's value, its descendants included.
     #[inline]
     pub fn total(&self, node: NodeId, metric: usize) -> u64 {
-        self.totals[node.index() * self.metrics + metric]
+        self.columns[metric].map_or(0, |column| self.totals[node.index() * self.metrics + column])
     }
 
     /// A node's value without its descendants.
     #[inline]
     pub fn own(&self, node: NodeId, metric: usize) -> u64 {
-        self.own[node.index() * self.metrics + metric]
+        self.columns[metric].map_or(0, |column| self.own[node.index() * self.metrics + column])
     }
 
     /// Every node but the root with its depth, which is 0 for the root's children; each before its
@@ -247,21 +270,4 @@ impl<'a> CallTree<'a> {
             }
         })
     }
-}
-
-/// The tree whose paths are those of `weights` backwards. Moves the weights to it.
-fn invert(nodes: &[(NodeId, LabelId)], weights: &mut [(NodeId, u32, u64)]) -> Nodes {
-    let mut inverted = Nodes { nodes: vec![nodes[0]], ..Nodes::default() };
-    let mut ends = vec![NodeId::ROOT; nodes.len()];
-    for (node, ..) in weights {
-        let end = &mut ends[node.index()];
-        if *end == NodeId::ROOT {
-            let path = std::iter::successors(Some(*node), |node| Some(nodes[node.index()].0));
-            let labels =
-                path.take_while(|&node| node != NodeId::ROOT).map(|node| nodes[node.index()].1);
-            *end = labels.fold(NodeId::ROOT, |parent, label| inverted.child(parent, label));
-        }
-        *node = *end;
-    }
-    inverted
 }

@@ -49,6 +49,14 @@ fn an_inverted_tree_begins_at_the_leaves() {
 }
 
 #[test]
+fn a_coarse_inverted_tree_ends_at_narrow_nodes_and_keeps_their_weight() {
+    let profile = sampled(&[("main;f;g", 80), ("main;h;g", 9), ("main;i;g", 10), ("main;j", 1)]);
+    let options = TreeOptions { inverted: true, resolution: 10, ..Default::default() };
+    let expected = [("g;f;main;app", 80), ("g;h", 9), ("g;i;main;app", 10), ("j", 1)];
+    assert_eq!(paths(&profile.all(), Metric::CpuTime, options), map(expected));
+}
+
+#[test]
 fn the_interpreter_shows_only_where_there_is_no_python_frame() {
     let profile = sampled(&[("c:run;c:eval;py:step;c:call;sort", 5), ("c:run;c:init", 1)]);
     let shown = |interpreter_frames| {

@@ -13,6 +13,7 @@ mod jit;
 mod kernel;
 mod namer;
 mod stack_path;
+mod symbol;
 mod symbol_table;
 mod units;
 mod workers;
@@ -24,16 +25,4 @@ pub use catalog::{Catalog, ModuleFile, ModuleHandle, Origin, Resolved};
 pub use emberline_demangle::demangle;
 pub use stack_path::StackPath;
 
-/// One function at an address: the one that the machine code belongs to, or one inlined into it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Symbol {
-    pub function: String,
-    pub file: String,
-    pub line: u32,
-}
-
-impl Symbol {
-    fn named(function: String) -> Self {
-        Self { function, ..Self::default() }
-    }
-}
+use symbol::Symbol;

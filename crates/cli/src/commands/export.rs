@@ -85,10 +85,9 @@ impl Export {
 
     fn write_pprof(&self, selection: &Selection) -> Result<()> {
         let first = self.metric(selection)?;
-        let mut metrics = selection.metrics();
-        metrics.retain(|metric| {
-            self.metric.is_none() && *metric != first && selection.total(metric) > 0
-        });
+        let mut metrics =
+            if self.metric.is_none() { selection.filled_metrics() } else { Vec::new() };
+        metrics.retain(|metric| *metric != first);
         metrics.insert(0, first);
         // pprof itself merges lines into functions, and turns a graph upside down.
         let options =

@@ -157,6 +157,18 @@ fn code_made_at_run_time_is_named_by_its_map_file() {
 }
 
 #[test]
+fn javascript_is_named_by_nodes_jitdump() {
+    let (lab, node) = (Lab::new(), need!(program("node"), "node is needed"));
+    let script =
+        "function hot() { let x = 1; for (let i = 0; i < 1e6; i++) x = x * 3 % 1001; return x }
+        for (const end = Date.now() + 1000; Date.now() < end; ) hot()";
+    std::fs::write(lab.path("hot.js"), script).unwrap();
+    let folded =
+        lab.record(&[&node, "--perf-prof", "--no-turbo-inlining", "hot.js"]).folded("cpu-time");
+    assert!(folded.share(&["JS:*"]).max(folded.share(&["LazyCompile:*"])) > 50.0, "{folded}");
+}
+
+#[test]
 fn only_the_window_between_resume_and_pause_is_recorded() {
     both_ways(|record, program| {
         let [resume, pause] =

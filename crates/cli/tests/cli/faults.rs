@@ -69,3 +69,31 @@ fn a_full_disk_is_reported_and_the_program_runs_on() {
     );
     assert_eq!(Capture(lab.path("full.ember")).report()["complete"], false);
 }
+
+#[test]
+fn a_program_that_scribbles_on_the_shared_memory_leaves_a_capture_that_opens() {
+    let lab = Lab::new();
+    let program = lab.build("process_cases.c", &[]);
+    let damaged = (1..=8).map(|seed| {
+        let recorded = lab.record(&["--heap", &program, "scribble", &seed.to_string()]);
+        assert_eq!(text(&recorded.output.stdout).trim(), "scribbled");
+        recorded.report()["losses"]["damaged-agent-records"].as_u64().unwrap_or(0)
+    });
+    assert!(damaged.sum::<u64>() > 0);
+}
+
+#[test]
+fn nothing_is_left_behind_but_the_capture_and_a_private_cache() {
+    let mut lab = Lab::new();
+    for variable in ["TMPDIR", "XDG_CACHE_HOME", "XDG_RUNTIME_DIR", "HOME"] {
+        let folder = lab.path("").display().to_string();
+        lab.set(variable, &folder);
+    }
+    lab.record(&["--heap", "sh", "-c", "ls | cat"]).report();
+    let entries = lab.path("").read_dir().unwrap().map(Result::unwrap);
+    let mut left: Vec<_> = entries
+        .map(|entry| (entry.file_name(), entry.metadata().unwrap().permissions().mode() & 0o77))
+        .collect();
+    left.sort();
+    assert_eq!(left, [("1.ember".into(), 0), ("emberline".into(), 0)]);
+}

@@ -41,7 +41,8 @@ struct AtPeak {
 impl AtPeak {
     #[inline(always)]
     fn catch_up(&mut self, level: &Level, change: i64) -> i64 {
-        self.change = if self.epoch == level.epoch { self.change } else { change };
+        self.change =
+            std::hint::select_unpredictable(self.epoch == level.epoch, self.change, change);
         self.epoch = level.epoch;
         self.change
     }

@@ -37,13 +37,14 @@ pub struct View {
 
 impl View {
     pub fn run(self) -> Result<()> {
-        let project = match self.output {
-            Some(_) => source::Project::withheld(),
-            None => source::Project::new(self.source.as_deref())?,
+        let (project, resolution) = match self.output {
+            Some(_) => (source::Project::withheld(), page::RESOLUTION),
+            None => (source::Project::new(self.source.as_deref())?, 0),
         };
         let profile = inputs::open(&self.inputs.paths)?;
         let baseline = self.baseline.map(|path| inputs::open(&[path])).transpose()?;
-        let viewer = api::Viewer::new(profile, baseline, self.inputs.filter.filter(), project)?;
+        let viewer =
+            api::Viewer::new(profile, baseline, self.inputs.filter.filter(), project, resolution)?;
         if !profile.capture.is_complete() {
             say(INCOMPLETE);
         }

@@ -13,6 +13,8 @@ const STYLE: &str = include_str!("../../../../../viewer/dist/viewer.css");
 const MOST_BYTES: usize = 8 << 20;
 /// The most nodes in each of its flame graphs.
 const MOST_NODES: usize = 4000;
+/// Its inverted ones leave out nodes that are narrower than one part in so many.
+pub const RESOLUTION: u32 = 5000;
 /// For how many functions of each metric it has callers and callees.
 const MOST_FUNCTIONS: usize = 40;
 

@@ -29,6 +29,8 @@ pub struct Tree {
     /// Likewise for each label.
     pub hashes: Vec<u64>,
     hotspots: Vec<OnceLock<Vec<Hotspot>>>,
+    /// If not 0, nodes with less than one part in so many have no true values.
+    resolution: u32,
 }
 
 impl Tree {
@@ -39,6 +41,7 @@ impl Tree {
         let options = TreeOptions {
             grouping,
             inverted,
+            resolution: subject.resolution,
             interpreter_frames: false,
             hides_native: question.python,
         };
@@ -50,8 +53,9 @@ impl Tree {
             let mixed = parent.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
             keys[node.index()] = mixed ^ hashes[calls.label_id(node).0 as usize];
         }
+        let resolution = if inverted { subject.resolution } else { 0 };
         let hotspots = vec![OnceLock::new(); metrics.len()];
-        Self { calls, metrics, keys, by_key: OnceLock::new(), hashes, hotspots }
+        Self { calls, metrics, keys, by_key: OnceLock::new(), hashes, hotspots, resolution }
     }
 
     pub fn hotspots(&self, metric: usize) -> &[Hotspot] {
@@ -76,6 +80,8 @@ impl Tree {
         let least = question
             .pixels
             .map_or(0, |pixels| calls.total(focus, metric) / u64::from(pixels.max(1)));
+        let resolved = calls.total(NodeId::ROOT, metric).checked_div(self.resolution.into());
+        let least = least.max(resolved.map_or(0, |width| width + 1));
         let mut nodes: Vec<_> =
             std::iter::successors(calls.parent(focus), |&node| calls.parent(node)).collect();
         nodes.reverse();

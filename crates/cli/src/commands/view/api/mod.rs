@@ -89,12 +89,14 @@ struct Subject {
     filter: Filter,
     selections: Cache<Range, Selection<'static>>,
     trees: Cache<(Range, By, bool, bool), flame::Tree>,
+    /// See [`TreeOptions::resolution`](emberline_profile::TreeOptions::resolution).
+    resolution: u32,
 }
 
 impl Subject {
-    fn new(profile: &'static Profile, filter: Filter) -> Result<Self> {
+    fn new(profile: &'static Profile, filter: Filter, resolution: u32) -> Result<Self> {
         let whole = Arc::new(profile.select(&filter)?);
-        Ok(Self { whole, filter, selections: Cache::new(2), trees: Cache::new(3) })
+        Ok(Self { whole, filter, selections: Cache::new(2), trees: Cache::new(3), resolution })
     }
 
     fn select(&self, question: &Question) -> Arc<Selection<'static>> {
@@ -128,10 +130,13 @@ impl Viewer {
         baseline: Option<&'static Profile>,
         filter: Filter,
         project: Project,
+        resolution: u32,
     ) -> Result<&'static Self> {
-        let baseline = baseline.map(|baseline| Subject::new(baseline, filter.clone()));
+        // What is narrow in one profile may be wide in the other.
+        let resolution = if baseline.is_some() { 0 } else { resolution };
+        let baseline = baseline.map(|baseline| Subject::new(baseline, filter.clone(), resolution));
         Ok(Box::leak(Box::new(Self {
-            subject: Subject::new(profile, filter)?,
+            subject: Subject::new(profile, filter, resolution)?,
             baseline: baseline.transpose().context("the baseline")?,
             project,
             places: OnceLock::new(),
