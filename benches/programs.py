@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 
-from measure import EMBERLINE, SCRATCH, WORKLOADS, record, table
+from measure import EMBERLINE, SCRATCH, WORKLOADS, Command, record, table
 
 SOURCES = {
     "Sum.java": "class Sum { public static void main(String[] a) { System.out.println("
@@ -18,7 +18,7 @@ SOURCES = {
     "\tcat $^ | cksum; rm $^",
 }
 
-# Each runs if its first word is installed.
+# Each runs if its first word is installed. vulkaninfo's list of layers is cut, since ours is in it.
 SCRIPTS = [
     "bash -c 'trap \"echo caught\" USR1; kill -USR1 $$; seq 99999 | sort -r | head -3; exit 7'",
     "dash -c 'for i in 1 2 3; do (echo $i) & wait; done; kill -TERM $$'",
@@ -36,7 +36,7 @@ SCRIPTS = [
     "git init -q r && cp *.go r && git -C r add . && git -C r write-tree; rm -rf r",
     "xz -T2 -1 < /usr/bin/bash | xz -d | cksum",
     "vim -es -u NONE +%s/n/N/g +%p +q! sum.go",
-    "vulkaninfo --summary",
+    "vulkaninfo --summary | sed -n '/^Devices/,$p'",
     "vkcube --c 30",
     "chromium --headless --no-sandbox --dump-dom 'data:text/html,<script>document.write(6*7)</script>'",
 ]
@@ -51,9 +51,13 @@ def rows() -> Iterator[list[str]]:
             yield [name, "not installed", "", ""]
             continue
         shell = ["xvfb-run", "-a"] * (name == "vkcube") + ["sh", "-c", script]
+        commands: list[Command] = [
+            shell,
+            record("program.ember", "--quiet", "--heap", "--", *shell),
+        ]
         plain, recorded = (
             subprocess.run(command, cwd=SCRATCH, capture_output=True, timeout=300, check=False)
-            for command in [shell, record("program.ember", "--quiet", "--heap", "--", *shell)]
+            for command in commands
         )
         same = (plain.stdout, plain.returncode) == (recorded.stdout, recorded.returncode)
         report = subprocess.check_output([EMBERLINE, "report", "--json", SCRATCH / "program.ember"])

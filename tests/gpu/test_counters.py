@@ -52,7 +52,7 @@ def test_sampling_keeps_up_for_a_minute(lab):
     )
     report = capture.report()
     print(
-        f"{report['duration_ns'] / 1e9:.0f} s, grew {growth / 1e6:.1f} MB, {capture.path.stat().st_size / 1e6:.1f} MB"
+        f"{report['duration'] / 1e9:.0f} s, grew {growth / 1e6:.1f} MB, {capture.path.stat().st_size / 1e6:.1f} MB"
     )
     assert "lost-counter-samples" not in report["losses"] and growth < 32e6
     assert_copied(values(capture, "copyk", "dram-read-bytes")[1:], 258_000)

@@ -283,9 +283,9 @@ impl Writer {
         }
     }
 
-    /// The output's error so far, for a caller that gives the capture up.
-    pub fn take_error(&mut self) -> Option<io::Error> {
-        self.error.take()
+    /// Goes on in `output`, which has been given a copy of all that was written so far.
+    pub fn continue_in(&mut self, output: impl Write + Send + 'static) {
+        self.output = Box::new(output);
     }
 
     /// Ends the capture. With no `end` time it reads as incomplete, as befits a cut import.

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use emberline_capture::{Event, EventRole, Run, Unit, Writer};
+use emberline_capture::{Event, EventRole, Run, Unit};
 use emberline_channel::{Clock, ClockMap, Owner, Receiver, Settings, monotonic};
 use emberline_perf::Converter;
 use emberline_perf::live::{OpenError, Sampler, Start};
@@ -186,12 +186,7 @@ impl Session {
         let host = rustix::system::uname().nodename().to_string_lossy().into();
         let (start, wall_clock) = (monotonic(), since_1970().as_nanos() as u64);
         let run = Run { host, rank: emberline_channel::rank(), command, start, wall_clock };
-        let (path, file) = output::create(options.output.as_deref(), name, &run)?;
-        let mut writer = Writer::new(file, run);
-        if let Some(error) = writer.take_error() {
-            drop(path.is_file().then(|| std::fs::remove_file(&path)));
-            return Err(Error::Output(path, error));
-        }
+        let (path, mut writer) = output::create(options.output.as_deref(), name, run)?;
         let window = Window::new(start, options.delay, options.duration, options.paused);
         let mut cpu = cpu::Accounts::new(
             options.settings.sample_period,
