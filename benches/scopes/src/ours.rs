@@ -27,7 +27,7 @@ pub fn frame() -> Frame {
         match timed {
             Some(timed) => timer
                 .submit(gpu.queue, FAMILY, &batches, fence, &[timed])
-                .map(|()| _ = timer.end_frame()),
+                .map(|()| timer.end_frame()),
             None => gpu.device.queue_submit(gpu.queue, &batches, fence),
         }
         .unwrap();
