@@ -5,7 +5,9 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 
-use emberline_channel::{Clock, ImageId, MemoryCall, Message, Region, Sender, StackRef, Ticks};
+use emberline_channel::{
+    Clock, ImageId, MemoryCall, Message, PoolTag, Region, Sender, StackRef, Ticks,
+};
 use emberline_unwind::arch::{Caller, Registers};
 use emberline_unwind::local::{LoadedModule, Sink, Unwinder};
 use rustix::mm::{MapFlags, ProtFlags};
@@ -28,15 +30,9 @@ struct Output {
     link: &'static Link,
 }
 
-impl Output {
-    #[inline(always)]
-    fn now(&self) -> Ticks {
-        if PER_FORK.is_threaded.load(Ordering::Relaxed) {
-            self.clock.now()
-        } else {
-            self.clock.now_unordered()
-        }
-    }
+#[inline(always)]
+fn now(clock: Clock) -> Ticks {
+    if PER_FORK.is_threaded.load(Ordering::Relaxed) { clock.now() } else { clock.now_unordered() }
 }
 
 impl Sink for Output {
@@ -55,17 +51,17 @@ impl Sink for Output {
         };
         let LoadedModule { range, bias, build_id, .. } = module;
         self.sender.message(
-            self.now(),
+            now(self.clock),
             &Message::Module { start: range.start, end: range.end, bias, path, build_id },
         );
     }
 
     fn code(&mut self, id: u32, function: &str, file: &str) {
-        self.sender.message(self.now(), &Message::Code { id, function, file });
+        self.sender.message(now(self.clock), &Message::Code { id, function, file });
     }
 
     fn stack(&mut self, id: u32, keep: usize, frames: &[u64]) {
-        self.sender.stack(self.now(), id, keep, frames.iter().copied());
+        self.sender.stack(now(self.clock), id, keep, frames.iter().copied());
     }
 }
 
@@ -83,12 +79,17 @@ impl Stream {
     }
 
     pub fn send(&mut self, message: &Message) {
-        self.output.sender.message(self.output.now(), message);
+        self.output.sender.message(now(self.output.clock), message);
     }
 
     #[inline(always)]
     pub fn send_memory(&mut self, call: MemoryCall) {
-        self.output.sender.memory(self.output.now(), call);
+        let Output { sender, clock, .. } = &mut self.output;
+        let time = match call.pool {
+            PoolTag::HEAP => sender.stamp(|| now(*clock)),
+            _ => now(*clock),
+        };
+        sender.memory(time, call);
     }
 
     /// The id of the stack from `caller` outwards, for use in this stream's next record.

@@ -162,7 +162,15 @@ impl Writer {
     /// The stack in which `parent` called `frame`.
     #[inline]
     pub fn stack(&mut self, parent: StackId, frame: FrameId) -> StackId {
-        *self.stack_ids.entry(Stack { parent, frame }).or_insert_with_key(|&stack| {
+        // Most stacks are made right after their parent, and so are found without a hash.
+        let (stack, next) = (Stack { parent, frame }, parent.index() + 1);
+        if next == self.stacks.len() {
+            self.stacks.push(stack);
+        }
+        if self.stacks.get(next) == Some(&stack) {
+            return StackId::from_index(next);
+        }
+        *self.stack_ids.entry(stack).or_insert_with(|| {
             self.stacks.push(stack);
             StackId::from_index(self.stacks.len() - 1)
         })

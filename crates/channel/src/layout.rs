@@ -40,9 +40,12 @@ pub(crate) enum Control {
     LastId,
     /// Nonzero once `--max-kernels` has been reached.
     EnoughKernels,
+    /// The one stream that has asked for a stamp in this round; or 0, or [`SEVERAL`].
+    Stamper,
 }
 
 const CONTROL_WORDS: usize = 8;
+pub(crate) const SEVERAL: u64 = u64::MAX;
 
 pub(crate) const OWNER: usize = 0;
 pub(crate) const IMAGE: usize = 1;

@@ -2,11 +2,15 @@
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use crate::layout::{CLOSED, Control, FIRST_RECORD, Head, IMAGE, OWNER, PUBLISHED, Word, kind};
+use crate::layout::{
+    CLOSED, Control, FIRST_RECORD, Head, IMAGE, OWNER, PUBLISHED, SEVERAL, Word, kind,
+};
 use crate::{ImageId, MemoryCall, Message, Region, Ticks};
 
 /// The most payload words in one record.
 const PIECE_WORDS: usize = 64;
+/// The most calls that share one reading of the clock.
+const STAMP_USES: u32 = 32;
 
 /// One stream of records.
 ///
@@ -20,13 +24,26 @@ pub struct Sender<'a> {
     stream: u32,
     sequence: u32,
     stopped: bool,
+    stamp: Ticks,
+    stamp_uses_left: u32,
 }
 
 impl<'a> Sender<'a> {
     /// Opens a stream for a thread of `image`.
     pub fn new(region: Region<'a>, image: ImageId) -> Self {
         let stream = region.new_id();
-        Self { chunk: &[], used: 0, region, image, stream, sequence: 0, stopped: false }
+        let (stamp, stamp_uses_left) = Default::default();
+        Self {
+            chunk: &[],
+            used: 0,
+            region,
+            image,
+            stream,
+            sequence: 0,
+            stopped: false,
+            stamp,
+            stamp_uses_left,
+        }
     }
 
     /// The id by which other streams can name this one's stacks.
@@ -38,6 +55,28 @@ impl<'a> Sender<'a> {
     #[inline]
     pub fn is_stopped(&self) -> bool {
         self.stopped
+    }
+
+    /// A time that puts a record in its true order among all that are stamped here.
+    ///
+    /// Reading the clock costs as much as finding a stack. A stream that alone has asked since the
+    /// receiver's last round has no other to keep in order with, and so reads it only now and then.
+    #[inline(always)]
+    pub fn stamp(&mut self, now: impl Fn() -> Ticks) -> Ticks {
+        let (stamper, own) = (self.region.control(Control::Stamper), self.stream.into());
+        if self.stamp_uses_left > 0 && stamper.load(Relaxed) == own {
+            self.stamp_uses_left -= 1;
+            return self.stamp;
+        }
+        // The clock is read before the word, so that a stream which is alone next has a later time.
+        (self.stamp, self.stamp_uses_left) = (now(), 0);
+        match stamper.load(Relaxed) {
+            SEVERAL => {}
+            alone if alone == own => self.stamp_uses_left = STAMP_USES - 1,
+            0 if stamper.compare_exchange(0, own, Relaxed, Relaxed).is_ok() => {}
+            _ => _ = stamper.swap(SEVERAL, Relaxed),
+        }
+        self.stamp
     }
 
     /// Sends one step of a memory call.

@@ -4,6 +4,8 @@
 
 mod support;
 
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
 use emberline_channel::*;
 use loom::sync::atomic::AtomicU64;
 use support::{Log, allocation};
@@ -36,6 +38,29 @@ fn check(senders: u64, each: u64) {
 #[test]
 fn one_sender_reuses_chunks() {
     check(1, 3);
+}
+
+#[test]
+fn shared_stamps_keep_the_order_of_cause_and_effect() {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(|| {
+        let words: Vec<_> = (0..Region::words(2, 7)).map(|_| AtomicU64::new(0)).collect();
+        let region = Region::new(words.leak(), 2, 7, &|| false);
+        let clock: &AtomicU64 = Box::leak(Box::new(AtomicU64::new(1)));
+        let now = || Ticks(clock.fetch_add(1, AcqRel));
+        let cause: &AtomicU64 = Box::leak(Box::new(AtomicU64::new(0)));
+        let [mut first, mut second] = [1, 2].map(|image| Sender::new(region, ImageId(image)));
+        second.stamp(now);
+        let thread = loom::thread::spawn(move || cause.store(first.stamp(now).0, Release));
+        second.stamp(now);
+        Receiver::new(region, Clock::Monotonic).drain(Ticks(0), &mut Log::default());
+        for _ in 0..3 {
+            let seen = cause.load(Acquire);
+            assert!(second.stamp(now).0 > seen);
+        }
+        thread.join().unwrap();
+    });
 }
 
 #[test]

@@ -28,7 +28,8 @@ fn a_small_region_makes_threads_wait_and_keeps_their_causal_order() {
                 let mut sender = Sender::new(region, ImageId(1));
                 for _ in 0..EACH {
                     let mut turn = turn.lock().unwrap();
-                    sender.memory(clock.now(), allocation(*turn));
+                    let time = sender.stamp(|| clock.now());
+                    sender.memory(time, allocation(*turn));
                     *turn += 1;
                 }
             });
@@ -38,6 +39,23 @@ fn a_small_region_makes_threads_wait_and_keeps_their_causal_order() {
         }
     });
     assert!(log.calls.iter().zip(0..).all(|(&(_, call), turn)| call == allocation(turn)));
+}
+
+#[test]
+fn a_stream_shares_readings_of_the_clock_only_while_it_is_alone() {
+    let words = zeros(2, 64);
+    let region = Region::new(&words, 2, 64, &|| false);
+    let mut senders = [1, 2].map(|image| Sender::new(region, ImageId(image)));
+    let ticks = AtomicU64::new(0);
+    let mut stamps = |order: [usize; 4]| {
+        order.map(|one| senders[one].stamp(|| Ticks(ticks.fetch_add(1, Ordering::Relaxed))).0)
+    };
+    assert_eq!(stamps([0, 0, 0, 0]), [0, 1, 1, 1]);
+    assert_eq!(stamps([1, 0, 0, 1]), [2, 3, 4, 5]);
+    for first in [6, 8] {
+        Receiver::new(region, Clock::Monotonic).drain(Ticks(0), &mut Log::default());
+        assert_eq!(stamps([1, 1, 1, 1]), [first, first + 1, first + 1, first + 1]);
+    }
 }
 
 #[test]

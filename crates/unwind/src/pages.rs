@@ -64,7 +64,10 @@ impl<T: Copy> PageVec<T> {
 
     #[cold]
     fn grow(&mut self, more: usize) -> Option<()> {
-        let capacity = (self.length + more).next_power_of_two().max(1024);
+        self.set_capacity((self.length + more).next_power_of_two().max(1024))
+    }
+
+    fn set_capacity(&mut self, capacity: usize) -> Option<()> {
         let (old, new) = (self.capacity * size_of::<T>(), capacity * size_of::<T>());
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a fresh mapping, or the one that we own and nothing borrows.
@@ -110,6 +113,37 @@ impl<T: Copy> Drop for PageVec<T> {
     }
 }
 
+/// One large value, whose pages take up memory only once they are written.
+pub(crate) struct PageBox<T: Copy>(PageVec<T>);
+
+impl<T: Copy> PageBox<T> {
+    /// # Safety
+    /// Zeros are a valid `T`.
+    pub unsafe fn zeroed() -> Option<Self> {
+        let mut pages = PageVec::default();
+        pages.set_capacity(1)?;
+        Some(Self(pages))
+    }
+}
+
+impl<T: Copy> Deref for PageBox<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: there is room for one, which began as valid zeros.
+        unsafe { self.0.start.as_ref() }
+    }
+}
+
+impl<T: Copy> DerefMut for PageBox<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as for `deref`.
+        unsafe { self.0.start.as_mut() }
+    }
+}
+
 /// Stirs `value` into `hash`.
 #[inline(always)]
 pub(crate) const fn mix(hash: u64, value: u64) -> u64 {
@@ -141,25 +175,36 @@ impl PageMap {
         }
     }
 
-    /// Adds a hash that is not there yet. Without memory, it stays absent.
-    pub fn insert(&mut self, hash: u64, value: u64) {
+    /// The value for `hash`, which is `otherwise` if it had none. Without memory, it stays absent.
+    #[inline]
+    pub fn entry(&mut self, hash: u64, otherwise: u64) -> Option<&mut u64> {
         if 2 * self.entries >= self.slots.len() {
-            let mut slots = PageVec::default();
-            let size = (2 * self.slots.len()).max(256);
-            let Some(()) = slots.extend(std::iter::repeat_n((0, 0), size)) else { return };
-            let old = std::mem::replace(self, Self { slots, entries: 0 });
-            old.slots
-                .iter()
-                .filter(|slot| slot.1 != 0)
-                .for_each(|slot| self.insert(slot.0, slot.1));
+            self.grow()?;
         }
         let mask = self.slots.len() - 1;
         let mut index = hash as usize & mask;
-        while self.slots[index].1 != 0 {
+        while self.slots[index].0 != hash && self.slots[index].1 != 0 {
             index = (index + 1) & mask;
         }
-        self.slots[index] = (hash, value);
-        self.entries += 1;
+        if self.slots[index].1 == 0 {
+            self.slots[index] = (hash, otherwise);
+            self.entries += 1;
+        }
+        Some(&mut self.slots[index].1)
+    }
+
+    /// Adds a hash that is not there yet.
+    pub fn insert(&mut self, hash: u64, value: u64) {
+        self.entry(hash, value);
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Option<()> {
+        let mut slots = PageVec::default();
+        slots.extend(std::iter::repeat_n((0, 0), (2 * self.slots.len()).max(256)))?;
+        let old = std::mem::replace(self, Self { slots, entries: 0 });
+        old.slots.iter().filter(|slot| slot.1 != 0).for_each(|slot| self.insert(slot.0, slot.1));
+        Some(())
     }
 
     pub fn clear(&mut self) {

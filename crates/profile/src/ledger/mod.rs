@@ -6,11 +6,13 @@
 
 mod accounts;
 mod blocks;
+mod by_address;
 mod halves;
 
 pub use accounts::AccountId;
 use accounts::{Accounts, Level};
-use blocks::{Block, ByAddress, Ranges};
+use blocks::{Block, Ranges};
+use by_address::ByAddress;
 use emberline_capture::{Id, Pool, PoolId, PoolKind, StackId, ThreadId, Time, Writer};
 pub use halves::Halves;
 
@@ -131,12 +133,6 @@ impl Book<'_> {
     /// The account of a thread's stack. It holds until the pool ends.
     pub fn account(&mut self, thread: ThreadId, stack: StackId) -> AccountId {
         self.pool.accounts.open(thread, stack)
-    }
-
-    /// Says that calls for these addresses are about to come, which makes them faster.
-    #[inline(always)]
-    pub fn expect(&self, addresses: impl Iterator<Item = u64>) {
-        self.pool.by_address.warm(addresses);
     }
 
     /// `size` bytes were obtained at `address`. Address 0 is a refusal, and changes nothing.

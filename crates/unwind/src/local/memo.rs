@@ -4,13 +4,14 @@
 //! function of the words that it reads. So the memo guesses the stack's *shape*, which is the list of
 //! slots that a walk would read, loads them all at once and hashes them. If a walk has once read
 //! just those values from just those slots, this is its stack. A wrong guess finds nothing.
+//!
+//! A compiler has hundreds of thousands of shapes, and a miss of the CPU's cache costs as much as a
+//! walk. So only recent shapes are kept, close together, each with the stack that it last stood for.
 
 use crate::arch::peek;
-use crate::pages::{PageMap, PageVec, mix};
+use crate::pages::{PageBox, PageMap, mix};
 use crate::walk::Read;
 
-/// The memo is emptied when its shapes hold this many slots, which take 4 bytes each.
-const MOST_SLOTS: usize = 1 << 22;
 /// Deeper stacks are left to the walker.
 const MOST_READS: usize = 1024;
 /// Slots are hashed this many at a time. A shape repeats its last slot to fill the last group.
@@ -18,6 +19,20 @@ const LANES: usize = 4;
 const GUESSES: usize = 1 << 13;
 /// The outermost frame of a thread lies this close to where the thread began.
 const ROOT_DISTANCE: u64 = 2048;
+/// A new shape overwrites those that began this many words before it.
+const RING_WORDS: u32 = 1 << 16;
+const MOST_SHAPE_WORDS: u32 = (HEAD_WORDS + MOST_READS / LANES) as u32;
+
+/// A shape's words are these, and then one for each group of slots. A slot is its distance in words
+/// above the caller's saved frame pointer, in 16 bits.
+///
+/// The signature is a hash of the slots, above the number of groups and the depth in words.
+const SIGNATURE: usize = 0;
+const LATEST_SUM: usize = 1;
+const LATEST_ID: usize = 2;
+const HEAD_WORDS: usize = 3;
+/// Set beside the id once a second stack has had the shape.
+const IS_SHARED: u64 = 1 << 32;
 
 /// A random odd multiplier for each position, so that the products add up without waiting.
 static KEYS: [u64; MOST_READS] = {
@@ -34,161 +49,201 @@ pub(crate) struct Memo {
     /// Where the thread's own stack begins. Only that stack is sure to stay mapped, so only its
     /// shapes are guessed.
     top: u64,
-    /// Shapes, one after another: the innermost slot, the number of groups, then the slots. A slot is
-    /// its distance below `base`.
-    shapes: PageVec<u32>,
-    by_slots: PageMap,
-    /// From the hash of a shape and its values to the stack's id.
+    /// From the hash of a stack's reads to its id, below its shape.
     ids: PageMap,
-    /// The position of the shape that last came in some circumstance, plus one.
-    guesses: PageVec<u32>,
-    previous: u32,
+    recent: Option<PageBox<Recent>>,
 }
 
-/// A stack that has just been walked.
-pub(crate) struct Walked {
-    hash: u64,
-    pub id: Option<u32>,
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Recent {
+    /// The signature of the latest stack.
+    previous: u64,
+    /// A shape is known by the count of words that were written before it.
+    written: u32,
+    /// The shape that last came in some circumstance.
+    guesses: [u32; GUESSES],
+    ring: [u64; (RING_WORDS + MOST_SHAPE_WORDS) as usize],
+}
+
+/// What a walk read, in brief.
+#[derive(Clone, Copy)]
+struct Measure {
+    signature: u64,
+    sum: u64,
 }
 
 impl Memo {
     /// Says where the stack of the thread that now uses the memo begins, or 0 if that is unknown.
     pub fn set_top(&mut self, top: u64) {
-        if std::mem::replace(&mut self.top, top) != top {
-            self.guesses.fill(0);
+        if std::mem::replace(&mut self.top, top) != top
+            && let Some(recent) = &mut self.recent
+        {
+            recent.guesses.fill(0);
         }
     }
 
     /// The id of the stack whose first return address, `value`, is at `slot`.
     #[inline(always)]
     pub fn find(&mut self, slot: u64, value: u64) -> Option<u32> {
-        let [after_previous, at_all] = self.circumstances(slot, value);
-        let first = *self.guesses.get(after_previous)?;
-        if let Some(id) = self.try_shape(first, slot) {
-            self.previous = first;
-            return Some(id);
+        let (depth, recent) = (self.depth(slot), self.recent.as_mut()?);
+        let [after_previous, _] = recent.circumstances(slot, value);
+        let guess = recent.guesses[after_previous];
+        recent.try_shape(guess, slot, depth, &self.ids).or_else(|| self.find_again(slot, value))
+    }
+
+    #[inline(never)]
+    fn find_again(&mut self, slot: u64, value: u64) -> Option<u32> {
+        let (depth, recent) = (self.depth(slot), self.recent.as_mut()?);
+        let [after_previous, at_all] = recent.circumstances(slot, value);
+        let guess = recent.guesses[at_all];
+        let tried = std::mem::replace(&mut recent.guesses[after_previous], guess);
+        (guess != tried).then(|| recent.try_shape(guess, slot, depth, &self.ids))?
+    }
+
+    /// The id of the stack that a walk has just read, from the root. A new one gets `unused`.
+    pub fn learn(&mut self, reads: &[Read], unused: u32) -> Option<u32> {
+        let Some(measure) = self.measure(reads) else {
+            let words = reads.iter().map(|read| read.value ^ read.slot.rotate_left(32));
+            return self.ids.entry(words.fold(0, mix), unused.into()).map(|entry| *entry as u32);
+        };
+        if self.recent.is_none() {
+            // SAFETY: it holds only integers.
+            self.recent = unsafe { PageBox::zeroed() };
+            self.recent.as_mut()?.written = RING_WORDS;
         }
-        let second = Some(self.guesses[at_all]).filter(|&second| second != first)?;
-        let id = self.try_shape(second, slot)?;
-        (self.guesses[after_previous], self.previous) = (second, second);
+        let entry = self.ids.entry(measure.hash(), unused.into())?;
+        let id = *entry as u32;
+        let shape = self.recent.as_mut()?.remember(reads, measure, id, (*entry >> 32) as u32);
+        *entry = u64::from(shape) << 32 | u64::from(id);
         Some(id)
     }
 
-    /// Looks up the stack that a walk has just read, from the root, and guesses its shape next time.
-    pub fn learn(&mut self, reads: &[Read]) -> Option<Walked> {
-        let (outermost, innermost) = (reads.first()?, reads.last()?);
-        let shape = (outermost.slot.abs_diff(self.top) < ROOT_DISTANCE)
-            .then(|| self.shape(reads))
-            .flatten();
-        let hash = match shape {
-            Some(shape) => {
-                for circumstance in self.circumstances(innermost.slot, innermost.value) {
-                    self.guesses[circumstance] = shape;
-                }
-                self.previous = shape;
-                let values =
-                    reads.iter().map(|read| read.value).chain(std::iter::repeat(innermost.value));
-                let products = values
-                    .zip(&KEYS[..reads.len().next_multiple_of(LANES)])
-                    .map(|(value, key)| value.wrapping_mul(*key));
-                mix(products.fold(0, u64::wrapping_add), shape.into())
-            }
-            None => {
-                reads.iter().fold(0, |hash, read| mix(hash, read.value ^ read.slot.rotate_left(32)))
-            }
-        };
-        Some(Walked { hash, id: self.ids.get(hash).map(|id| id as u32) })
-    }
-
-    /// Gives an id to a stack that had none.
-    pub fn insert(&mut self, walked: &Walked, id: u32) {
-        self.ids.insert(walked.hash, id.into());
-    }
-
     pub fn is_full(&self) -> bool {
-        self.shapes.len() >= MOST_SLOTS || self.ids.len() >= super::MOST_STACKS
+        self.ids.len() >= super::MOST_STACKS
+            || self.recent.as_ref().is_some_and(|recent| recent.written >= u32::MAX / 2)
     }
 
     pub fn clear(&mut self) {
-        self.shapes.clear();
-        self.by_slots.clear();
         self.ids.clear();
-        self.guesses.fill(0);
+        self.recent = None;
     }
 
+    /// The words from `slot` up to a little past the top of the thread's stack.
     #[inline(always)]
-    fn base(&self) -> u64 {
-        self.top.wrapping_add(ROOT_DISTANCE)
+    fn depth(&self, slot: u64) -> u64 {
+        self.top.wrapping_add(ROOT_DISTANCE).wrapping_sub(slot) / 8
     }
 
+    /// `None` if `reads` have no shape that may be guessed.
+    fn measure(&self, reads: &[Read]) -> Option<Measure> {
+        let (outermost, innermost) = (reads.first()?, reads.last()?);
+        let (depth, floor) = (self.depth(innermost.slot), floor(innermost.slot));
+        if outermost.slot.abs_diff(self.top) >= ROOT_DISTANCE
+            || reads.len() > MOST_READS
+            || depth >= u16::MAX.into()
+        {
+            return None;
+        }
+        let (mut slots, mut sum, mut farthest, mut bits) = (0u64, 0u64, 0, 0);
+        let mut add = |(read, key): (&Read, &u64)| {
+            let distance = read.slot.wrapping_sub(floor);
+            slots = slots.wrapping_add(distance.wrapping_mul(*key));
+            sum = sum.wrapping_add(read.value.wrapping_mul(*key));
+            (farthest, bits) = (farthest.max(distance), bits | distance);
+        };
+        reads.iter().zip(&KEYS).for_each(&mut add);
+        let groups = reads.len().div_ceil(LANES);
+        std::iter::repeat(innermost).zip(&KEYS[reads.len()..groups * LANES]).for_each(add);
+        let signature = mix(slots, 0) << 25 | (groups as u64) << 16 | depth;
+        (farthest <= outermost.slot.wrapping_sub(floor) && bits % 8 == 0)
+            .then_some(Measure { signature, sum })
+    }
+}
+
+/// The frame pointer that the entry point saved lies just below the innermost return address.
+#[inline(always)]
+fn floor(innermost_slot: u64) -> u64 {
+    innermost_slot.wrapping_sub(8)
+}
+
+impl Measure {
+    #[inline(always)]
+    fn hash(self) -> u64 {
+        mix(mix(self.sum, 0), self.signature)
+    }
+}
+
+impl Recent {
     /// The same call from the same depth: after the same shape as once before, and at all.
     #[inline(always)]
     fn circumstances(&self, slot: u64, value: u64) -> [usize; 2] {
-        let call = (slot ^ value.rotate_left(17)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
-        [call ^ u64::from(self.previous).wrapping_mul(0x85eb_ca6b) >> 11, call]
-            .map(|hash| hash as usize % GUESSES)
+        let call = (slot ^ value.rotate_left(17)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        [call ^ self.previous, call].map(|hash| (hash >> (64 - GUESSES.ilog2())) as usize)
+    }
+
+    /// The words from the start of a shape, unless it has been overwritten.
+    #[inline(always)]
+    fn words(&mut self, shape: u32) -> Option<&mut [u64; MOST_SHAPE_WORDS as usize]> {
+        let is_kept = self.written.wrapping_sub(shape) < RING_WORDS;
+        self.ring[(shape % RING_WORDS) as usize..].first_chunk_mut().filter(|_| is_kept)
     }
 
     #[inline(always)]
-    fn try_shape(&self, shape: u32, slot: u64) -> Option<u32> {
-        let base = self.base();
-        let [innermost, groups, slots @ ..] =
-            self.shapes.get((shape as usize).wrapping_sub(1)..)?
-        else {
-            return None;
-        };
-        if base.wrapping_sub((*innermost).into()) != slot {
+    fn try_shape(&mut self, shape: u32, slot: u64, depth: u64, ids: &PageMap) -> Option<u32> {
+        let words = self.words(shape)?;
+        let (signature, floor) = (words[SIGNATURE], floor(slot));
+        if signature & 0xffff != depth {
             return None;
         }
-        let mut sums = [0u64; LANES];
-        for (group, keys) in slots
-            .as_chunks::<LANES>()
-            .0
-            .iter()
-            .zip(&KEYS.as_chunks::<LANES>().0[..*groups as usize])
-        {
-            for lane in 0..LANES {
+        let groups = words[HEAD_WORDS..].iter().zip(KEYS.as_chunks::<LANES>().0);
+        let mut sum = 0u64;
+        for (group, keys) in groups.take(signature as usize >> 16 & 0x1ff) {
+            // SAFETY: four halfwords are as large as a word, and less aligned.
+            let group = unsafe { &*std::ptr::from_ref(group).cast::<[u16; LANES]>() };
+            let products = std::array::from_fn::<_, LANES, _>(|lane| {
                 // SAFETY: the slot lies on this thread's own stack, between the caller and the root.
-                let value = unsafe { peek(base.wrapping_sub(group[lane].into())) };
-                sums[lane] = sums[lane].wrapping_add(value.wrapping_mul(keys[lane]));
-            }
+                let value = unsafe { peek(floor.wrapping_add(8 * u64::from(group[lane]))) };
+                value.wrapping_mul(keys[lane])
+            });
+            sum = sum.wrapping_add(products.into_iter().fold(0, u64::wrapping_add));
         }
-        self.ids
-            .get(mix(sums.into_iter().fold(0, u64::wrapping_add), shape.into()))
-            .map(|id| id as u32)
+        let id = match words[LATEST_ID] {
+            latest if sum == words[LATEST_SUM] => latest,
+            latest if latest & IS_SHARED == 0 => return None,
+            _ => ids.get(Measure { signature, sum }.hash())?,
+        };
+        self.previous = signature;
+        Some(id as u32)
     }
 
-    /// The position, plus one, of the shape that `reads` have.
-    fn shape(&mut self, reads: &[Read]) -> Option<u32> {
-        let base = self.base();
-        let innermost = u32::try_from(base.wrapping_sub(reads.last()?.slot))
-            .ok()
-            .filter(|_| reads.len() <= MOST_READS)?;
-        let distances = reads.iter().map(|read| base.wrapping_sub(read.slot));
-        let hash = mix(
-            distances
-                .clone()
-                .zip(&KEYS)
-                .map(|(distance, key)| distance.wrapping_mul(*key))
-                .fold(0, u64::wrapping_add),
-            0,
-        );
-        if let Some(known) = self.by_slots.get(hash) {
-            return Some(known as u32);
+    /// Guesses the shape of `reads` from now on, and gives it. It may still be there as `before`.
+    fn remember(&mut self, reads: &[Read], measure: Measure, id: u32, before: u32) -> u32 {
+        let (Measure { signature, sum }, innermost) = (measure, reads[reads.len() - 1]);
+        let circumstances = self.circumstances(innermost.slot, innermost.value);
+        let candidates = [before, self.guesses[circumstances[1]]];
+        let known = candidates.into_iter().find_map(|shape| {
+            let words = self.words(shape).filter(|words| words[SIGNATURE] == signature)?;
+            if words[LATEST_ID] as u32 != id {
+                (words[LATEST_SUM], words[LATEST_ID]) = (sum, IS_SHARED | u64::from(id));
+            }
+            Some(shape)
+        });
+        let shape = known.unwrap_or_else(|| self.add([signature, sum, id.into()], reads));
+        circumstances.into_iter().for_each(|circumstance| self.guesses[circumstance] = shape);
+        self.previous = signature;
+        shape
+    }
+
+    fn add(&mut self, head: [u64; HEAD_WORDS], reads: &[Read]) -> u32 {
+        let (shape, floor) = (self.written, floor(reads[reads.len() - 1].slot));
+        let room = &mut self.ring[(shape % RING_WORDS) as usize..];
+        room[..HEAD_WORDS].copy_from_slice(&head);
+        for (word, group) in room[HEAD_WORDS..].iter_mut().zip(reads.chunks(LANES)) {
+            let distance = |lane| group.get(lane).map_or(1, |read: &Read| (read.slot - floor) / 8);
+            *word = (0..LANES).fold(0, |all, lane| all | distance(lane) << (16 * lane));
         }
-        // The frame pointer that the entry point saved lies just below the innermost return address.
-        if distances.clone().any(|distance| distance > u64::from(innermost) + 8) {
-            return None;
-        }
-        self.guesses.extend(std::iter::repeat_n(0, GUESSES - self.guesses.len()))?;
-        let (start, groups) = (self.shapes.len(), reads.len().div_ceil(LANES));
-        self.shapes.extend(std::iter::repeat_n(innermost, 2 + groups * LANES))?;
-        self.shapes[start + 1] = groups as u32;
-        self.shapes[start + 2..]
-            .iter_mut()
-            .zip(distances)
-            .for_each(|(slot, distance)| *slot = distance as u32);
-        self.by_slots.insert(hash, start as u64 + 1);
-        Some(start as u32 + 1)
+        self.written += (HEAD_WORDS + reads.len().div_ceil(LANES)) as u32;
+        shape
     }
 }

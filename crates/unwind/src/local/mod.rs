@@ -170,15 +170,15 @@ impl Unwinder {
         if walker.lacked_registers() {
             walker.walk(&mut process, &Registers::here());
         }
-        let Some(walked) = self.walker.reads().and_then(|reads| self.memo.learn(reads)) else {
+        let unused = self.ids_given.wrapping_add(PASSING_ID + 1);
+        let Some(mut id) = self.walker.reads().and_then(|reads| self.memo.learn(reads, unused))
+        else {
             return self.send(slot, None, sink);
         };
-        if let Some(id) = walked.id.and_then(|native| self.with_python(native)) {
+        if id == unused {
+            self.next_id();
+        } else if let Some(id) = self.with_python(id) {
             return id;
-        }
-        let mut id = walked.id.unwrap_or_else(|| self.next_id());
-        if walked.id.is_none() {
-            self.memo.insert(&walked, id);
         }
         if let Some(hash) = self.python.hash(id) {
             id = self.next_id();
