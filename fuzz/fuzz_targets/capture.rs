@@ -1,37 +1,45 @@
-//! Changes the unpacked chunks of a real capture, and gives them right checksums again.
-//!
-//! Each five bytes of input are a chunk, a position in its header or contents, and a new value.
+//! Changes a chunk of a capture while it is unpacked, and gives it a right checksum again.
 #![no_main]
 
-use std::sync::LazyLock;
-
-const FILE: &[u8] = include_bytes!("../../tests/fixtures/pytorch.ember");
 const FILE_HEADER: usize = 12;
 /// What follows a chunk's checksum and length.
 const FIELDS: usize = 25;
+const DEFINITIONS: u8 = 1;
 
-static CHUNKS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
-    let (mut rest, mut chunks) = (&FILE[FILE_HEADER..], Vec::new());
-    while let Some(&[_, _, _, _, a, b, c, d]) = rest.first_chunk() {
-        let (fields, after) = rest[8..].split_at(FIELDS);
-        let (payload, next) = after.split_at(u32::from_le_bytes([a, b, c, d]) as usize);
-        chunks.push([fields, &zstd::decode_all(payload).unwrap()].concat());
-        rest = next;
+fn chunks(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let length = u32::from_le_bytes(*rest.get(4..)?.first_chunk()?) as usize;
+        rest.split_off(..8 + FIELDS + length)
+    })
+}
+
+fn changed(chunk: &[u8], may_grow: bool) -> Option<Vec<u8>> {
+    let (fields, payload) = chunk[8..].split_at(FIELDS);
+    let mut bytes = [fields, &zstd::decode_all(payload).ok()?].concat();
+    let (length, most) = (bytes.len(), bytes.len() + if may_grow { 64 } else { 0 });
+    bytes.resize(most, 0);
+    let length = libfuzzer_sys::fuzzer_mutate(&mut bytes, length, most);
+    let (fields, payload) = bytes[..length].split_at_mut_checked(FIELDS)?;
+    if fields[0] == DEFINITIONS && may_grow {
+        fields[1..5].copy_from_slice(&(payload.len() as u32).to_le_bytes());
     }
-    chunks
+    let payload = zstd::bulk::compress(payload, 1).ok()?;
+    let summed = [&(payload.len() as u32).to_le_bytes(), &*fields, &payload].concat();
+    Some([&crc32fast::hash(&summed).to_le_bytes(), &*summed].concat())
+}
+
+libfuzzer_sys::fuzz_mutator!(|file: &mut [u8], length: usize, most: usize, seed: u32| {
+    let mutated = || {
+        let (header, rest) = file[..length].split_at_checked(FILE_HEADER)?;
+        let mut parts: Vec<_> = [header].into_iter().chain(chunks(rest)).collect();
+        let chosen = 1 + (seed as usize / 2).checked_rem(parts.len() - 1)?;
+        let chunk = changed(parts[chosen], seed.is_multiple_of(2))?;
+        parts[chosen] = &chunk;
+        Some(parts.concat()).filter(|whole| whole.len() <= most)
+    };
+    let Some(whole) = mutated() else { return libfuzzer_sys::fuzzer_mutate(file, length, most) };
+    file[..whole.len()].copy_from_slice(&whole);
+    whole.len()
 });
 
-libfuzzer_sys::fuzz_target!(|changes: &[u8]| {
-    let (mut chunks, mut file) = (CHUNKS.clone(), FILE[..FILE_HEADER].to_vec());
-    for &[chunk, a, b, c, value] in changes.as_chunks().0 {
-        let chunk = &mut chunks[usize::from(chunk) % CHUNKS.len()];
-        let at = u32::from_le_bytes([a, b, c, 0]) as usize % chunk.len();
-        chunk[at] = value;
-    }
-    for chunk in chunks {
-        let payload = zstd::bulk::compress(&chunk[FIELDS..], -20).unwrap();
-        let summed = [&(payload.len() as u32).to_le_bytes(), &chunk[..FIELDS], &payload].concat();
-        file.extend(crc32fast::hash(&summed).to_le_bytes().into_iter().chain(summed));
-    }
-    emberline_fuzz::read(b"", &[], &file);
-});
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| emberline_fuzz::read(b"", &[], bytes));

@@ -60,6 +60,14 @@ struct Nodes {
 impl Nodes {
     #[inline]
     fn child(&mut self, parent: NodeId, label: LabelId) -> NodeId {
+        // Most nodes are made right after their parent, and so are found without a hash.
+        let next = parent.index() + 1;
+        if next == self.nodes.len() {
+            self.nodes.push((parent, label));
+        }
+        if self.nodes[next] == (parent, label) {
+            return NodeId(next as u32);
+        }
         *self.ids.entry((parent, label)).or_insert_with(|| {
             self.nodes.push((parent, label));
             NodeId(self.nodes.len() as u32 - 1)

@@ -96,6 +96,4 @@ fn work(jobs: &Receiver<Job>, answer: &Sender<Answer>) {
             break;
         }
     }
-    // The process is about to end, and freeing this would only delay it.
-    std::mem::forget(namers);
 }

@@ -86,6 +86,12 @@ fn mixed_frames_of_any_depth() {
 }
 
 #[test]
+fn so_many_shapes_that_the_old_ones_are_overwritten() {
+    check_random_paths(7, 100..300, || (0..2).for_each(|_| assert_same()));
+    check_random_paths(7, 0..5, assert_same);
+}
+
+#[test]
 fn a_stack_too_deep_to_remember() {
     let path = vec![0; 10_000];
     for _ in 0..3 {

@@ -50,7 +50,7 @@ struct Answers {
 }
 
 impl Answers {
-    fn add(&mut self, topic: Topic, question: &Question) -> Result<Value> {
+    fn add(&mut self, topic: Topic, question: &Question) -> Result<String> {
         let answer = self.viewer.answer(topic, question)?;
         // With no `<`, no name can end the element that holds it.
         let entry = format!("[{},{answer}]", serde_json::to_string(&(topic, question))?)
@@ -59,7 +59,7 @@ impl Answers {
             self.bytes += entry.len();
             self.entries.push(entry);
         }
-        Ok(serde_json::from_str(&answer)?)
+        Ok(answer)
     }
 
     fn is_full(&self) -> bool {
@@ -77,7 +77,7 @@ pub fn standalone(viewer: &'static Viewer) -> Result<String> {
     for topic in [Topic::About, Topic::Summary, Topic::Kernels, Topic::Frames, Topic::Memory] {
         answers.add(topic, &plain)?;
     }
-    let metrics = answers.add(Topic::Metrics, &plain)?;
+    let metrics: Value = answers.add(Topic::Metrics, &plain)?.parse()?;
     let questions = |by| {
         let question = move |metric| Question {
             metric: Some(metric),
@@ -96,7 +96,7 @@ pub fn standalone(viewer: &'static Viewer) -> Result<String> {
                 }
                 answers.add(Topic::Flame, &Question { inverted, swapped, ..question.clone() })?;
                 if !inverted && !swapped {
-                    let listed = answers.add(Topic::Functions, &question)?;
+                    let listed: Value = answers.add(Topic::Functions, &question)?.parse()?;
                     let named = |name| Question { function: Some(name), ..question.clone() };
                     functions.extend(names(&listed["rows"]).take(MOST_FUNCTIONS).map(named));
                 }

@@ -210,7 +210,7 @@ impl Viewer {
             "complete": is_complete(&self.subject) && self.baseline.iter().all(is_complete),
             "hasLosses": tables.losses.values().any(|&count| count > 0),
             "hasPython": tables.frames.rows().iter().any(|frame| frame.kind == FrameKind::Python),
-        "firstView": first_view,
+            "firstView": first_view,
         })
     }
 }
