@@ -144,13 +144,19 @@ extern "C" fn after_fork() {
 /// so and `may_wait` is false.
 pub fn open_stream(link: &'static Link, may_wait: bool) -> Option<(ImageId, Stream)> {
     if !PER_FORK.is_greeting.swap(true, Ordering::Acquire) {
-        if HAS_GREETED.swap(true, Ordering::Relaxed) {
+        let is_fork = HAS_GREETED.swap(true, Ordering::Relaxed);
+        if is_fork {
             // The recorder knows none of the parent's modules for this process.
             forget_code();
         }
         let image = link.region.new_image();
         let mut stream = Stream::new(link, image);
-        stream.send(&Message::Hello { pid: visible_pid(), name: &link.name, rank: link.rank });
+        stream.send(&Message::Hello {
+            pid: visible_pid(),
+            name: &link.name,
+            rank: link.rank,
+            is_fork,
+        });
         if let Some(Runtime { minor, address, code_type }) = link.python {
             stream.send(&Message::Python { minor, runtime: address, code_type });
         }

@@ -18,6 +18,8 @@ mod reader;
 mod rows;
 mod tables;
 #[cfg(feature = "file")]
+mod trie;
+#[cfg(feature = "file")]
 mod writer;
 
 #[cfg(feature = "file")]
@@ -29,6 +31,8 @@ pub use ids::*;
 pub use reader::{Block, Capture, ReadError};
 pub use rows::*;
 pub use tables::{Table, Tables};
+#[cfg(feature = "file")]
+pub use trie::Trie;
 #[cfg(feature = "file")]
 pub use writer::{MemoryFile, Writer};
 

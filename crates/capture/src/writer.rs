@@ -7,7 +7,7 @@ use zstd::stream::raw::{Encoder, InBuffer, Operation as _, OutBuffer};
 
 use crate::chunk::{self, BLOCK_ROWS, Header};
 use crate::columns::{self, Row};
-use crate::{Time, definitions::*, ids::*, rows::*};
+use crate::{Time, Trie, definitions::*, ids::*, rows::*};
 
 /// Longer names are cut, so that one of them cannot make a chunk too large to read.
 const MOST_NAME_BYTES: usize = 1 << 20;
@@ -25,7 +25,7 @@ pub struct Writer {
     names: HashMap<Box<str>, NameId>,
     named_frames: HashMap<(FrameKind, Location), FrameId>,
     stacks: Vec<Stack>,
-    stack_ids: HashMap<Stack, StackId>,
+    stack_ids: Trie<FrameId>,
     stacks_written: usize,
     operations: HashMap<Operation, OperationId>,
     sites: HashMap<Site, SiteId>,
@@ -82,7 +82,7 @@ impl Writer {
             names: HashMap::from_iter([("".into(), NameId::EMPTY)]),
             named_frames: HashMap::default(),
             stacks: vec![Stack::default()],
-            stack_ids: HashMap::default(),
+            stack_ids: Trie::new(FrameId::default()),
             stacks_written: 1,
             operations: HashMap::default(),
             sites: HashMap::default(),
@@ -162,18 +162,11 @@ impl Writer {
     /// The stack in which `parent` called `frame`.
     #[inline]
     pub fn stack(&mut self, parent: StackId, frame: FrameId) -> StackId {
-        // Most stacks are made right after their parent, and so are found without a hash.
-        let (stack, next) = (Stack { parent, frame }, parent.index() + 1);
-        if next == self.stacks.len() {
-            self.stacks.push(stack);
+        let (id, is_new) = self.stack_ids.child(parent.0, frame);
+        if is_new {
+            self.stacks.push(Stack { parent, frame });
         }
-        if self.stacks.get(next) == Some(&stack) {
-            return StackId::from_index(next);
-        }
-        *self.stack_ids.entry(stack).or_insert_with(|| {
-            self.stacks.push(stack);
-            StackId::from_index(self.stacks.len() - 1)
-        })
+        StackId(id)
     }
 
     /// The stack in which `outer` called all the frames of `inner`.

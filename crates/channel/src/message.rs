@@ -161,7 +161,7 @@ impl Loss {
 #[expect(missing_docs, reason = "the fields are described with their variant")]
 pub enum Message<'a> {
     /// The first words of an image. `pid` is as the recorder's `/proc` numbers it.
-    Hello { pid: u32, name: &'a [u8], rank: Option<u32> },
+    Hello { pid: u32, name: &'a [u8], rank: Option<u32>, is_fork: bool },
     /// The stream now belongs to this thread.
     Thread { tid: u32 },
     /// Code lies at `start..end`, `bias` above the addresses in the file at `path`.

@@ -1,6 +1,6 @@
 //! Stacks merged by their labels.
 
-use emberline_capture::{FrameKind, Id, StackId, Tables};
+use emberline_capture::{FrameKind, Id, StackId, Tables, Trie};
 use foldhash::HashMap;
 
 use crate::inversion::{Links, invert};
@@ -51,27 +51,19 @@ pub struct CallTree<'a> {
     first_child: Vec<u32>,
 }
 
-#[derive(Default)]
 struct Nodes {
-    nodes: Vec<(NodeId, LabelId)>,
-    ids: HashMap<(NodeId, LabelId), NodeId>,
+    links: Links,
+    ids: Trie<LabelId>,
 }
 
 impl Nodes {
     #[inline]
     fn child(&mut self, parent: NodeId, label: LabelId) -> NodeId {
-        // Most nodes are made right after their parent, and so are found without a hash.
-        let next = parent.index() + 1;
-        if next == self.nodes.len() {
-            self.nodes.push((parent, label));
+        let (id, is_new) = self.ids.child(parent.0, label);
+        if is_new {
+            self.links.push((parent, label));
         }
-        if self.nodes[next] == (parent, label) {
-            return NodeId(next as u32);
-        }
-        *self.ids.entry((parent, label)).or_insert_with(|| {
-            self.nodes.push((parent, label));
-            NodeId(self.nodes.len() as u32 - 1)
-        })
+        NodeId(id)
     }
 }
 
@@ -132,7 +124,7 @@ impl<'a> CallTree<'a> {
         let mut labels = Labels::new(tables, options.grouping);
         let root = (NodeId::ROOT, labels.plain("all"));
         let sums = sums(selection, metrics, options, &mut labels);
-        let mut tree = Nodes { nodes: vec![root], ..Nodes::default() };
+        let mut tree = Nodes { links: vec![root], ids: Trie::new(root.1) };
         let mut weights = Vec::with_capacity(sums.len());
         // The node of each stack, valid for the group whose number is beside it.
         let mut known = vec![(0u32, NodeId::ROOT); tables.stacks.len()];
@@ -164,7 +156,8 @@ impl<'a> CallTree<'a> {
                 weights.push((node, metric, sum));
             }
         }
-        let mut nodes = std::mem::take(&mut tree).nodes;
+        let Nodes { links: mut nodes, ids } = tree;
+        drop(ids);
         if options.inverted {
             let least_share =
                 if options.resolution == 0 { 0.0 } else { 0.99 / options.resolution as f32 };

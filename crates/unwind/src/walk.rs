@@ -103,6 +103,7 @@ pub struct Walker {
     /// How many of those, from the leaf, cannot be checked again.
     uncheckable: usize,
     lacked_registers: bool,
+    unchanged: usize,
 }
 
 impl Walker {
@@ -135,11 +136,25 @@ impl Walker {
     /// The frames of the latest stack, from the outermost inwards.
     #[inline]
     pub fn frames(&self) -> impl DoubleEndedIterator<Item = NativeFrame> {
-        let frames = self.chain.iter().filter(|read| read.fp_slot != NOT_A_FRAME);
-        frames.map(|read| NativeFrame {
-            address: read.value.wrapping_sub(1),
-            sp: read.slot.wrapping_add(RETURN_SLOT),
+        self.frames_from(0).map(|(_, frame)| frame)
+    }
+
+    /// Those from the `first` read on, each with the number of its read.
+    #[inline]
+    pub(crate) fn frames_from(
+        &self,
+        first: usize,
+    ) -> impl DoubleEndedIterator<Item = (usize, NativeFrame)> {
+        let reads = (first..self.chain.len()).zip(self.chain.get(first..).unwrap_or_default());
+        reads.filter(|(_, read)| read.fp_slot != NOT_A_FRAME).map(|(number, read)| {
+            let (address, sp) = (read.value.wrapping_sub(1), read.slot.wrapping_add(RETURN_SLOT));
+            (number, NativeFrame { address, sp })
         })
+    }
+
+    /// How many reads, from the root, all walks since the last call have left as they were.
+    pub(crate) fn take_unchanged(&mut self) -> usize {
+        std::mem::replace(&mut self.unchanged, self.chain.len())
     }
 
     /// Whether the latest stack reached its outermost frame.
@@ -150,7 +165,7 @@ impl Walker {
     /// Forgets the previous stack, as is needed when code has been unloaded.
     pub fn forget(&mut self) {
         self.chain.clear();
-        (self.checkable, self.complete) = (0, false);
+        (self.checkable, self.unchanged, self.complete) = (0, 0, false);
     }
 
     /// Whether the latest walk stopped for want of registers that [`walk`](Self::walk) would have.
@@ -302,6 +317,7 @@ impl Walker {
     fn finish(&mut self, outcome: Outcome) {
         let kept = if let Outcome::Joined(kept) = outcome { kept } else { 0 };
         self.chain.truncate(kept);
+        self.unchanged = self.unchanged.min(kept);
         let stored = self.chain.extend(self.fresh.iter().rev().copied()).is_some();
         self.checkable = self.chain.len().saturating_sub(self.uncheckable);
         self.complete = stored && matches!(outcome, Outcome::Complete | Outcome::Joined(_));

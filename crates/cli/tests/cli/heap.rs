@@ -101,6 +101,14 @@ fn linked_and_preloaded_allocators_are_seen() {
 }
 
 #[test]
+fn what_a_forked_child_inherits_is_not_called_unexplained() {
+    let script = "import os, time\nheld = b'x' * (200 << 20)\nif os.fork(): os.wait()\nelse: time.sleep(0.5)";
+    let python = need!(program("python3"), "there is no Python");
+    let remarks = Lab::new().record(&["--heap", &python, "-c", script]).remarks();
+    assert!(remarks.contains("of heap is held") && !remarks.contains("explains only"), "{remarks}");
+}
+
+#[test]
 fn memory_that_the_heap_does_not_explain_is_pointed_out() {
     let script = "import mmap, time\nm = mmap.mmap(-1, 300 << 20, flags=mmap.MAP_PRIVATE)\nfor i in range(0, len(m), 4096): m[i] = 1\ntime.sleep(0.3)";
     let remarks = Lab::new()

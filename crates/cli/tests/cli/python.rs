@@ -1,5 +1,7 @@
 //! Python frames, on real interpreters.
 
+use std::collections::BTreeMap;
+
 use crate::support::*;
 
 fn interpreter(lab: &Lab, version: &str) -> Option<String> {
@@ -47,6 +49,27 @@ fn check(version: &str) {
     let hoard = ["main (*", &frame("hoard", 46)];
     assert_near(recorded.folded("heap-peak").under(&hoard) as f64, 21.4e6, 1e5, "the peak");
     assert!(recorded.folded("heap-allocations").under(&hoard) > 10_000);
+    check_random_paths(&lab, &python);
+}
+
+/// Each stack is made from the one before it, so any slip would show as a path that never ran.
+fn check_random_paths(lab: &Lab, python: &str) {
+    std::fs::copy(workload("python_paths.py"), lab.path("paths.py")).unwrap();
+    let recorded = lab.record(&["--heap", python, "paths.py"]).succeeded();
+    let (mut expected, mut found) = (BTreeMap::new(), BTreeMap::new());
+    for path in text(&recorded.output.stdout).lines() {
+        *expected.entry(path.to_owned()).or_insert(0) += 1;
+    }
+    let file = format!(" ({}", lab.path("paths.py").display());
+    for (mut frames, bytes) in recorded.folded("heap-bytes").0 {
+        frames.retain(|frame| frame.contains(&file) || frame == "extension_call");
+        let path = frames.join(";").replace(&file, "").replace(')', "");
+        if let Some(callers) = path.strip_suffix(";leaf:31") {
+            *found.entry(callers.to_owned()).or_insert(0) += bytes / 1033;
+        }
+    }
+    found.retain(|_, count| *count > 0);
+    assert!(expected.len() > 500 && found == expected, "{} of {}", found.len(), expected.len());
 }
 
 #[test]

@@ -75,7 +75,10 @@ struct Account {
 #[derive(Default)]
 pub(super) struct Accounts {
     level: Level,
-    ids: HashMap<(ThreadId, StackId), AccountId>,
+    /// Those that were opened for a stack with a higher id than any before. Most stacks are new when
+    /// their account is, and this spares each of them a miss of the cache.
+    ascending: Vec<(StackId, AccountId)>,
+    others: HashMap<(ThreadId, StackId), AccountId>,
     accounts: Vec<Account>,
     /// Each account's position in `rows`, or `u32::MAX`.
     row_numbers: Vec<u32>,
@@ -84,11 +87,22 @@ pub(super) struct Accounts {
 
 impl Accounts {
     pub fn open(&mut self, thread: ThreadId, stack: StackId) -> AccountId {
-        *self.ids.entry((thread, stack)).or_insert_with(|| {
+        let new = AccountId(self.accounts.len() as u32);
+        let id = if self.ascending.last().is_none_or(|&(highest, _)| highest < stack) {
+            self.ascending.push((stack, new));
+            new
+        } else {
+            let found = self.ascending.binary_search_by_key(&stack, |&(stack, _)| stack).ok();
+            let found = found.map(|at| self.ascending[at].1);
+            found
+                .filter(|id| self.accounts[id.0 as usize].thread == thread)
+                .unwrap_or_else(|| *self.others.entry((thread, stack)).or_insert(new))
+        };
+        if id == new {
             self.accounts.push(Account { thread, stack, live: 0 });
             self.row_numbers.push(u32::MAX);
-            AccountId(self.accounts.len() as u32 - 1)
-        })
+        }
+        id
     }
 
     #[inline(always)]

@@ -248,16 +248,19 @@ impl Findings<'_, '_> {
                 self.add("memory-peak", Topic::Memory, None, text);
             }
         }
+        let mut named = Vec::new();
         for process in &self.summary.resident {
-            let Some(heap) = process.heap.filter(|&heap| process.peak > UNREMARKABLE + 2 * heap)
-            else {
+            let own = process.peak.saturating_sub(process.inherited);
+            let heap = process.heap.filter(|&heap| own.saturating_sub(UNREMARKABLE) / 2 > heap);
+            let Some(heap) = heap.filter(|_| !named.contains(&process.process)) else {
                 continue;
             };
-            let cause = match process.mmap.filter(|&mapped| heap + mapped > process.peak / 2) {
+            named.push(process.process);
+            let cause = match process.mmap.filter(|&mapped| heap + mapped > own / 2) {
                 Some(mapped) => format!("It maps {} itself, as a statically linked allocator does: see mmap-peak.", bytes(mapped)),
                 None => "The rest is untracked: a statically linked allocator, static data, stacks or fragmentation.".into(),
             };
-            let (resident, heap) = (bytes(process.peak), bytes(heap));
+            let (resident, heap) = (bytes(own), bytes(heap));
             let text = format!(
                 "The tracked heap of {} explains only {heap} of its {resident} of resident memory. {cause}",
                 process.process

@@ -38,6 +38,8 @@ pub struct Resident<'a> {
     pub pid: u32,
     /// The most of its memory that no file backs.
     pub peak: u64,
+    /// What it had of that from its parent, if it began by `fork` and the heap was tracked.
+    pub inherited: u64,
     /// The peaks of its heap and of its mappings, if those were tracked.
     pub heap: Option<u64>,
     pub mmap: Option<u64>,
@@ -112,21 +114,15 @@ pub(super) fn pools<'a>(
     (memory, totals)
 }
 
-/// The processes with the most resident memory.
-pub(super) fn resident<'a>(selection: &Selection<'a>) -> Vec<Resident<'a>> {
-    let tables = selection.tables;
-    let process_of = |series: &emberline_capture::Series| match series.subject {
-        Subject::Process(process) if selection.name(series.name) == "resident-anonymous" => {
-            Some(process)
+/// Each process's greatest value of the series called `name`.
+fn greatest(selection: &Selection, name: &str) -> HashMap<ProcessId, u64> {
+    let owner = |series: &emberline_capture::Series| match series.subject {
+        Subject::Process(process) if selection.name(series.name) == name => {
+            Some(process).filter(|&id| selection.has_process(id))
         }
         _ => None,
     };
-    let owners: Vec<_> = tables
-        .series
-        .rows()
-        .iter()
-        .map(|series| process_of(series).filter(|&id| selection.has_process(id)))
-        .collect();
+    let owners: Vec<_> = selection.tables.series.rows().iter().map(owner).collect();
     let mut peaks = HashMap::<ProcessId, u64>::default();
     if owners.iter().any(Option::is_some) {
         for point in selection.points(|series| owners[series.index()].is_some()) {
@@ -134,7 +130,13 @@ pub(super) fn resident<'a>(selection: &Selection<'a>) -> Vec<Resident<'a>> {
             *peak = (point.value as u64).max(*peak);
         }
     }
-    let mut peaks: Vec<_> = peaks.into_iter().collect();
+    peaks
+}
+
+/// The processes with the most resident memory.
+pub(super) fn resident<'a>(selection: &Selection<'a>) -> Vec<Resident<'a>> {
+    let (tables, inherited) = (selection.tables, greatest(selection, "resident-inherited"));
+    let mut peaks = Vec::from_iter(greatest(selection, "resident-anonymous"));
     peaks.sort_by_key(|&(process, peak)| (u64::MAX - peak, process));
     let describe = |(id, peak): (ProcessId, u64)| {
         let tracked = |kind| {
@@ -147,6 +149,7 @@ pub(super) fn resident<'a>(selection: &Selection<'a>) -> Vec<Resident<'a>> {
             process: selection.name(process.name),
             pid: process.pid,
             peak,
+            inherited: inherited.get(&id).copied().unwrap_or(0),
             heap: tracked(PoolKind::Heap),
             mmap: tracked(PoolKind::Mmap),
         }

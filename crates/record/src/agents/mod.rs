@@ -17,7 +17,7 @@ use foldhash::{HashMap, HashSet};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags};
 
-use crate::Recording;
+use crate::{Recording, watch};
 use gpu::{GpuNames, Gpus};
 use memory::{Memory, Pools, ThreadCalls};
 pub use sampled::Sampled;
@@ -56,12 +56,13 @@ pub struct Agents {
     memory: Memory,
     pub gpus: Gpus,
     has_perf_events: bool,
+    tracks_heap: bool,
 }
 
 impl Agents {
     /// With perf events, those tell of new processes first.
-    pub fn new(has_perf_events: bool, settings: &Settings) -> Self {
-        Self { has_perf_events, gpus: Gpus::new(settings), ..Self::default() }
+    pub fn new(has_perf_events: bool, tracks_heap: bool, settings: &Settings) -> Self {
+        Self { has_perf_events, tracks_heap, gpus: Gpus::new(settings), ..Self::default() }
     }
 
     /// Whether `process` has, or had, an agent.
@@ -197,10 +198,13 @@ impl Handler for Dispatch<'_> {
     fn message(&mut self, number: usize, ticks: Ticks, message: Message) {
         let (agents, recording) = (&mut *self.agents, &mut *self.recording);
         let (time, id) = (recording.clock.time(ticks), agents.streams[number].image);
-        if let Message::Hello { pid, name, rank } = message {
+        if let Message::Hello { pid, name, rank, is_fork } = message {
             if !agents.images.contains_key(&id) {
                 let process =
                     agents.hello(id, time, pid, &String::from_utf8_lossy(name), recording);
+                if is_fork && agents.tracks_heap {
+                    watch::note_inherited(process, pid, time, &mut recording.writer);
+                }
                 rank.into_iter().for_each(|rank| recording.writer.rank_process(process, rank));
             }
             return;

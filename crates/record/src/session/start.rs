@@ -207,7 +207,7 @@ impl Session {
                 matches!(options.target, Target::Attach(_)),
                 &mut writer,
             ),
-            agents: Agents::new(sampler.is_some(), &options.settings),
+            agents: Agents::new(sampler.is_some(), options.agent.tracks_heap, &options.settings),
             recording: Recording {
                 writer,
                 converter: Converter::new(Catalog::new(Origin::Live)),

@@ -175,7 +175,7 @@ fn python_items(
 ) -> Vec<Item<PythonFrame>> {
     let items_of = |state: u64, memory: &mut Remote| {
         let mut items = Vec::new();
-        interpreter.walk(state, memory, |item, _| items.push(item));
+        interpreter.walk(state, python::MOST_FRAMES, memory, |_, item, _| items.push(item));
         items
             .iter()
             .any(|item| matches!(item, Item::Entry(address) if stack.contains(address)))

@@ -15,6 +15,7 @@ use emberline_capture::{Event, EventId, EventRole, Sample, StackId, ThreadId, Ti
 use emberline_perf::Task;
 use foldhash::HashMap;
 use resident::Resident;
+pub use resident::note_inherited;
 
 use crate::Recording;
 use crate::agents::Agents;

@@ -1,5 +1,7 @@
 //! Captures the current thread's stack, in a hook or a signal handler.
 
+mod chain;
+mod definition;
 mod memo;
 mod memory;
 mod modules;
@@ -8,6 +10,7 @@ mod rules;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use definition::Definition;
 use memo::Memo;
 use memory::OwnMemory;
 pub use modules::LoadedModule;
@@ -16,8 +19,8 @@ use python::PythonFrames;
 pub use python::find_python;
 
 use crate::arch::{Caller, Registers};
-use crate::pages::{PageMap, PageVec, mix};
-use crate::{Memory, NativeFrame, Rule, Scratch, Step, Target, Walker};
+use crate::pages::{PageMap, mix};
+use crate::{Memory, Rule, Scratch, Step, Target, Walker};
 
 /// The caches are emptied after this many stacks, so that memory stays bounded.
 const MOST_STACKS: usize = 1 << 20;
@@ -96,10 +99,7 @@ pub struct Unwinder {
     interleaved: PageMap,
     ids_given: u32,
     ids_are_permanent: bool,
-    /// The id of the previous definition, or 0.
-    sent_id: u32,
-    sent: PageVec<u64>,
-    words: PageVec<u64>,
+    definition: Definition,
     walker: Walker,
     memory: OwnMemory,
     modules: Modules,
@@ -111,13 +111,15 @@ impl Unwinder {
     #[inline(always)]
     pub fn capture(&mut self, caller: &Caller, sink: &mut impl Sink) -> u32 {
         let slot = (&raw const caller.return_address).addr() as u64;
-        if self.epoch == EPOCH.load(Ordering::Acquire)
-            && let Some(native) = self.memo.find(slot, caller.return_address)
-            && let Some(id) = self.with_python(native)
-        {
-            return id;
+        let python = self.python.refresh();
+        let native = match self.epoch == EPOCH.load(Ordering::Acquire) {
+            true => self.memo.find(slot, caller.return_address),
+            false => None,
+        };
+        match native.and_then(|native| self.with_python(native, python)) {
+            Some(id) => id,
+            None => self.capture_anew(caller, native, python, sink),
         }
-        self.capture_anew(caller, sink)
     }
 
     /// The stack of the code that a signal interrupted. Its id holds until the next call.
@@ -126,16 +128,17 @@ impl Unwinder {
         let (walker, mut process) = self.process(sink);
         walker.walk(&mut process, registers);
         self.python.distrust_memory();
-        self.send(0, Some(PASSING_ID), sink)
+        self.python.refresh();
+        self.definition.update(&mut self.walker, 0, &mut self.python, sink);
+        self.definition.send(PASSING_ID, sink)
     }
 
     /// A stack of just the code at `address`. Its id holds until the next call.
     pub fn single_frame(&mut self, address: u64, sink: &mut impl Sink) -> u32 {
         self.make_room();
         self.process(sink).1.rule(address);
-        self.words.clear();
-        self.words.push(FrameWord::Native(address).pack());
-        self.send_words(Some(PASSING_ID), sink)
+        self.definition.set_single_frame(address);
+        self.definition.send(PASSING_ID, sink)
     }
 
     /// Gives the address at which the current thread's stack begins, or 0 if that is unknown. Stacks
@@ -152,18 +155,24 @@ impl Unwinder {
         self.ids_are_permanent = true;
     }
 
-    /// The id that stands for the `native` stack and the present Python frames, if there is one.
+    /// The id that stands for the `native` stack and the `python` frames, if there is one.
     #[inline(always)]
-    fn with_python(&mut self, native: u32) -> Option<u32> {
-        match self.python.hash(native) {
+    fn with_python(&mut self, native: u32, python: Option<u64>) -> Option<u32> {
+        match python {
             None => Some(native),
-            Some(hash) => self.interleaved.get(hash).map(|id| id as u32),
+            Some(hash) => self.interleaved.get(mix(hash, native.into())).map(|id| id as u32),
         }
     }
 
     #[inline(never)]
-    fn capture_anew(&mut self, caller: &Caller, sink: &mut impl Sink) -> u32 {
-        self.make_room();
+    fn capture_anew(
+        &mut self,
+        caller: &Caller,
+        native: Option<u32>,
+        python: Option<u64>,
+        sink: &mut impl Sink,
+    ) -> u32 {
+        let has_forgotten = self.make_room();
         let slot = (&raw const caller.return_address).addr() as u64;
         let (walker, mut process) = self.process(sink);
         walker.walk_from_return(&mut process, slot, caller.return_address);
@@ -171,20 +180,33 @@ impl Unwinder {
             walker.walk(&mut process, &Registers::here());
         }
         let unused = self.ids_given.wrapping_add(PASSING_ID + 1);
-        let Some(mut id) = self.walker.reads().and_then(|reads| self.memo.learn(reads, unused))
-        else {
-            return self.send(slot, None, sink);
+        let learn = || self.memo.learn(self.walker.reads()?, unused);
+        let Some(mut id) = native.filter(|_| !has_forgotten).or_else(learn) else {
+            return self.capture_by_frames(slot, sink);
         };
         if id == unused {
             self.next_id();
-        } else if let Some(id) = self.with_python(id) {
+        } else if let Some(id) = self.with_python(id, python) {
             return id;
         }
-        if let Some(hash) = self.python.hash(id) {
+        if let Some(hash) = python.map(|hash| mix(hash, id.into())) {
             id = self.next_id();
             self.interleaved.insert(hash, id.into());
         }
-        self.send(slot, Some(id), sink)
+        self.definition.update(&mut self.walker, slot, &mut self.python, sink);
+        self.definition.send(id, sink)
+    }
+
+    /// For a stack that is no plain function of its reads. Our own frames lie at or below `floor`.
+    fn capture_by_frames(&mut self, floor: u64, sink: &mut impl Sink) -> u32 {
+        self.definition.update(&mut self.walker, floor, &mut self.python, sink);
+        let hash = self.definition.words().iter().copied().fold(0, mix);
+        if let Some(known) = self.interleaved.get(hash) {
+            return known as u32;
+        }
+        let id = self.next_id();
+        self.interleaved.insert(hash, id.into());
+        self.definition.send(id, sink)
     }
 
     fn next_id(&mut self) -> u32 {
@@ -192,75 +214,33 @@ impl Unwinder {
         self.ids_given.wrapping_add(PASSING_ID)
     }
 
-    fn make_room(&mut self) {
+    /// Tells whether it had to forget the ids.
+    fn make_room(&mut self) -> bool {
         let epoch = EPOCH.load(Ordering::Acquire);
         if epoch != self.epoch {
             self.modules.forget();
             self.walker.forget();
-            self.sent.clear();
         }
         let ids_used_up = !self.ids_are_permanent && self.ids_given as usize >= MOST_STACKS;
-        if epoch != self.epoch
+        let must_forget = epoch != self.epoch
             || ids_used_up
             || self.memo.is_full()
-            || self.interleaved.len() >= MOST_STACKS
-        {
+            || self.interleaved.len() >= MOST_STACKS;
+        if must_forget {
             self.memo.clear();
             self.interleaved.clear();
-            (self.epoch, self.sent_id) = (epoch, 0);
+            self.definition.clear();
+            self.epoch = epoch;
             if !self.ids_are_permanent {
                 self.ids_given = 0;
             }
         }
+        must_forget
     }
 
     fn process<'a, S: Sink>(&'a mut self, sink: &'a mut S) -> (&'a mut Walker, OwnProcess<'a, S>) {
         let Self { walker, memory, modules, scratch, .. } = self;
         (walker, OwnProcess { memory, modules, scratch, sink })
-    }
-
-    /// Defines the walker's frames above `floor`, with the Python frames among them.
-    fn send(&mut self, floor: u64, id: Option<u32>, sink: &mut impl Sink) -> u32 {
-        let Self { walker, words, python, .. } = self;
-        words.clear();
-        if !walker.is_complete() {
-            words.push(FrameWord::Truncated.pack());
-        }
-        // Frames of our own are there only if the walk had to begin in this module.
-        let own = if walker.reads().is_none() {
-            walker.frames().rev().take_while(|frame| frame.sp <= floor).count()
-        } else {
-            0
-        };
-        let native =
-            walker.frames().take(if own == 0 { usize::MAX } else { walker.frames().count() - own });
-        let native =
-            native.map(|NativeFrame { address, sp }| (sp, FrameWord::Native(address).pack()));
-        crate::python::interleave(native, python.read(sink), |word| _ = words.push(word));
-        self.send_words(id, sink)
-    }
-
-    fn send_words(&mut self, id: Option<u32>, sink: &mut impl Sink) -> u32 {
-        let id = match id {
-            Some(id) => id,
-            None => {
-                let hash = self.words.iter().fold(0, |hash, &word| mix(hash, word));
-                if let Some(known) = self.interleaved.get(hash) {
-                    return known as u32;
-                }
-                let id = self.next_id();
-                self.interleaved.insert(hash, id.into());
-                id
-            }
-        };
-        let keep =
-            self.words.iter().zip(self.sent.iter()).take_while(|(new, old)| new == old).count();
-        if keep != self.words.len() || keep != self.sent.len() || id != self.sent_id {
-            sink.stack(id, keep, &self.words[keep..]);
-            std::mem::swap(&mut self.sent, &mut self.words);
-        }
-        self.sent_id = id;
-        id
     }
 }
 

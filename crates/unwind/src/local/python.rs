@@ -3,9 +3,11 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
+use super::chain::Chain;
+use super::definition::{Part, Source};
 use super::memory::OwnMemory;
 use super::{FrameWord, Sink};
-use crate::pages::{PageMap, PageVec, mix};
+use crate::pages::{PageMap, PageVec};
 use crate::python::{Interpreter, Item, PythonFrame, Runtime, TEXT_BYTES};
 
 /// The cache of lines is emptied at this size.
@@ -64,8 +66,9 @@ impl OwnPython {
 #[derive(Default)]
 pub(super) struct PythonFrames {
     memory: OwnMemory,
+    chain: Chain,
     names: Names,
-    items: PageVec<Item<u64>>,
+    items: PageVec<Item<Part>>,
 }
 
 #[derive(Default)]
@@ -80,31 +83,41 @@ impl PythonFrames {
     /// A signal may stop the interpreter while it points to a frame that it has just unmapped.
     pub fn distrust_memory(&mut self) {
         self.memory.forget();
+        self.chain.clear();
     }
 
-    /// A hash of `seed` and the thread's frames, or `None` in a process with no Python.
+    /// Looks at the thread's frames. Gives their hash, or `None` in a process with no Python.
     #[inline(always)]
-    pub fn hash(&mut self, seed: u32) -> Option<u64> {
-        PYTHON.get().map(|python| self.hash_frames(python, seed))
+    pub fn refresh(&mut self) -> Option<u64> {
+        PYTHON.get().map(|python| self.follow(python))
     }
 
-    fn hash_frames(&mut self, python: &OwnPython, seed: u32) -> u64 {
-        let frames = python
-            .current_thread()
-            .map_or(0, |thread| python.interpreter.hash(thread, &mut self.memory));
-        mix(frames, seed.into())
+    #[inline(never)]
+    fn follow(&mut self, python: &OwnPython) -> u64 {
+        let (interpreter, memory) = (&python.interpreter, &mut self.memory);
+        let innermost =
+            python.current_thread().and_then(|thread| interpreter.innermost(thread, memory));
+        self.chain.follow(interpreter, innermost.map_or(0, |(frame, _)| frame), memory)
     }
 
-    /// The thread's frames, from the innermost outwards, as packed [`FrameWord`]s.
-    pub fn read(&mut self, sink: &mut impl Sink) -> &[Item<u64>] {
-        let Self { memory, names, items } = self;
+    /// See [`Chain::take_unchanged`]. `None` in a process with no Python.
+    pub fn take_unchanged(&mut self) -> Option<usize> {
+        PYTHON.get().map(|_| self.chain.take_unchanged())
+    }
+
+    /// The frames of the latest [`refresh`](Self::refresh), from the innermost, but for so many `callers`.
+    pub fn read(&mut self, callers: usize, sink: &mut impl Sink) -> &[Item<Part>] {
+        let Self { memory, chain, names, items } = self;
         items.clear();
         if let Some(python) = PYTHON.get()
             && let Some(thread) = python.current_thread()
         {
-            python.interpreter.walk(thread, memory, |item, memory| {
-                let item =
-                    item.try_map(|frame| names.word(&python.interpreter, frame, memory, sink));
+            let most = chain.len().saturating_sub(callers);
+            python.interpreter.walk(thread, most, memory, |index, item, memory| {
+                let source = Source::Python((chain.len() - 1 - index) as u32);
+                let item = item.try_map(|frame| {
+                    Some((names.word(&python.interpreter, frame, memory, sink)?, source))
+                });
                 item.and_then(|item| items.push(item));
             });
         }

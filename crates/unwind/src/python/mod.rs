@@ -5,15 +5,18 @@
 
 mod layout;
 mod lines;
+mod link;
 
 use layout::{Chain, Layout};
+pub(crate) use link::Link;
 
 use crate::Memory;
 use crate::pages::mix;
 
 /// The room that [`Interpreter::names`] needs. Longer names are cut.
 pub const TEXT_BYTES: usize = 8192;
-const MOST_FRAMES: usize = 1 << 20;
+/// No walk goes further.
+pub const MOST_FRAMES: usize = 1 << 20;
 const MOST_THREADS: usize = 1 << 16;
 const MOST_TABLE_BYTES: u64 = 1 << 24;
 
@@ -105,32 +108,31 @@ impl Interpreter {
         threads.take(MOST_THREADS).collect()
     }
 
-    /// Visits the frames of a thread state, as far as they can be read.
+    /// Visits up to `most` frames of a thread state, as far as they can be read. Each item comes
+    /// with the count of frames before its own.
     #[inline(always)]
     pub fn walk<M: Memory>(
         &self,
         thread: u64,
+        most: usize,
         memory: &mut M,
-        mut visit: impl FnMut(Item<PythonFrame>, &mut M),
+        mut visit: impl FnMut(usize, Item<PythonFrame>, &mut M),
     ) -> Option<()> {
         let at = &self.layout;
-        let mut cframe =
-            if at.thread_cframe == 0 { 0 } else { field(memory, thread, at.thread_cframe)? };
-        let mut frame =
-            field(memory, if at.frame_is_in_cframe { cframe } else { thread }, at.current_frame)?;
-        for _ in 0..MOST_FRAMES {
+        let (mut frame, mut cframe) = self.innermost(thread, memory)?;
+        for index in 0..most {
             if frame == 0 {
                 break;
             }
             let mark = small(memory, frame.wrapping_add(at.frame_entry_mark))? as u8;
             if at.chain == Chain::EntryFrames && mark >= layout::OWNED_BY_EVALUATOR {
-                visit(Item::Entry(frame), memory);
+                visit(index, Item::Entry(frame), memory);
             } else {
-                visit(Item::Frame(self.frame(frame, memory)?), memory);
+                visit(index, Item::Frame(self.frame(frame, memory)?), memory);
                 if at.chain == Chain::CFramePerFrame
                     || (at.chain == Chain::CFramePerEntry && mark != 0)
                 {
-                    visit(Item::Entry(cframe), memory);
+                    visit(index, Item::Entry(cframe), memory);
                     cframe = field(memory, cframe, at.cframe_previous).unwrap_or(cframe);
                 }
             }
@@ -139,42 +141,14 @@ impl Interpreter {
         Some(())
     }
 
-    /// A hash of what [`walk`](Self::walk) would visit, for a fraction of its cost.
+    /// The innermost frame of a thread state, and its `CFrame` in the versions that have one.
     #[inline(always)]
-    pub(crate) fn hash(&self, thread: u64, memory: &mut impl Memory) -> u64 {
-        let (at, mut hash) = (&self.layout, 0);
-        let holder = if at.frame_is_in_cframe {
-            field(memory, thread, at.thread_cframe)
-        } else {
-            Some(thread)
-        };
-        let mut frame =
-            holder.and_then(|holder| field(memory, holder, at.current_frame)).unwrap_or(0);
-        let offsets =
-            [at.frame_previous, at.frame_code, at.frame_instruction, at.frame_entry_mark & !7];
-        let (mark_shift, has_entry_frames) =
-            (at.frame_entry_mark % 8 * 8, at.chain == Chain::EntryFrames);
-        let position_mask = if at.code_instructions == 0 { u32::MAX.into() } else { u64::MAX };
-        for _ in 0..MOST_FRAMES {
-            let Some([previous, code, position, mark]) =
-                (frame != 0).then(|| memory.fields(frame, offsets)).flatten()
-            else {
-                break;
-            };
-            if !has_entry_frames || ((mark >> mark_shift) as u8) < layout::OWNED_BY_EVALUATOR {
-                let Some([name, file, lines]) =
-                    memory.fields(code & !3, [at.code_name, at.code_filename, at.code_linetable])
-                else {
-                    break;
-                };
-                hash = mix(
-                    hash ^ name.rotate_left(16) ^ file.rotate_left(32),
-                    position & position_mask ^ lines.rotate_left(48),
-                );
-            }
-            frame = previous;
-        }
-        hash
+    pub(crate) fn innermost(&self, thread: u64, memory: &mut impl Memory) -> Option<(u64, u64)> {
+        let at = &self.layout;
+        let cframe =
+            if at.thread_cframe == 0 { 0 } else { field(memory, thread, at.thread_cframe)? };
+        let holder = if at.frame_is_in_cframe { cframe } else { thread };
+        Some((field(memory, holder, at.current_frame)?, cframe))
     }
 
     #[inline(always)]
