@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use emberline_profile::{Filter, Grouping, Profile, Selection, TreeOptions};
+use emberline_profile::{Filter, Grouping, Profile, Selection, TreeOptions, units};
 
 use crate::output::{Progress, say};
 
@@ -67,7 +67,15 @@ pub fn open(paths: &[PathBuf]) -> Result<&'static Profile> {
 
 impl Inputs {
     pub fn select(&self) -> Result<Selection<'static>> {
-        Ok(open(&self.paths)?.select(&self.filter.filter())?)
+        let selection = open(&self.paths)?.select(&self.filter.filter())?;
+        let length = selection.profile.end.saturating_sub(selection.profile.start);
+        if self.filter.from.is_some_and(|from| from > length) {
+            say(&format!(
+                "--from is past the end of the profile, which is {} long.",
+                units::duration(length)
+            ));
+        }
+        Ok(selection)
     }
 
     /// Runs `command` on the selection, and then warns if that was not all there should have been.

@@ -31,6 +31,15 @@ fn bad_input_gets_one_clear_error() {
 }
 
 #[test]
+fn a_range_past_the_end_says_why_it_is_empty() {
+    let lab = Lab::new();
+    let capture = lab.record(&["true"]).0.clone();
+    let output =
+        lab.command(&[EMBERLINE, "report", "--from", "99s"]).arg(capture).output().unwrap();
+    assert!(output.status.success() && text(&output.stderr).contains("past the end"));
+}
+
+#[test]
 fn the_default_name_never_overwrites_a_capture() {
     let lab = Lab::new();
     for _ in 0..2 {

@@ -98,6 +98,17 @@ fn python_3_14() {
 }
 
 #[test]
+fn code_that_cannot_be_unwound_stays_beneath_its_python_callers() {
+    let lab = Lab::new();
+    let python = need!(interpreter(&lab, "3.12"), "Python 3.12 is not installed");
+    let script = "import extension\ndef product(): extension.bare()\nfor _ in range(3): product()";
+    let folded = lab.record(&[&python, "-c", script]).folded("cpu-time");
+    let in_order = folded.under(&["[truncated]", "<module> (*", "product (*", "bare_loop"]);
+    assert!(in_order > folded.total() / 2, "{folded}");
+    assert_eq!(folded.under(&["bare_loop", "product (*"]), 0);
+}
+
+#[test]
 fn a_stripped_interpreter_gives_python_frames() {
     let python = need!(
         Some("/usr/bin/python3").filter(|path| std::fs::exists(path).unwrap()),

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use emberline_capture::FrameKind;
+use emberline_capture::{FrameKind, Trie};
 use foldhash::HashMap;
 
 use crate::labels::base_name;
@@ -71,7 +71,7 @@ pub fn lasting_name<'a>(label: &'a Label) -> Cow<'a, str> {
 impl Tree {
     pub(super) fn new(trees: [&CallTree; 2]) -> Self {
         let mut all = Self { nodes: vec![Node::default()], names: vec![("all".into(), None)] };
-        let (mut names, mut nodes) = (HashMap::default(), HashMap::default());
+        let (mut names, mut nodes) = (HashMap::default(), Trie::new(0));
         // Two builds of one program are often told apart by their names.
         let only_program = match trees.map(|tree| tree.children(NodeId::ROOT)) {
             [[old], [new]] => Some([*old, *new]),
@@ -95,10 +95,11 @@ impl Tree {
             for node in tree.nodes().skip(1) {
                 let parent = tree.parent(node).map_or(0, |parent| positions[parent.index()]);
                 let name = of_label[tree.label_id(node).0 as usize];
-                let position = *nodes.entry((parent, name)).or_insert_with(|| {
+                let (position, is_new) = nodes.child(parent as u32, name as u32);
+                if is_new {
                     all.nodes.push(Node { parent, name, ..Node::default() });
-                    all.nodes.len() - 1
-                });
+                }
+                let position = position as usize;
                 let Node { own, total, .. } = &mut all.nodes[position];
                 own[side] = own[side].saturating_add(tree.own(node, 0));
                 total[side] = total[side].saturating_add(tree.total(node, 0));

@@ -94,13 +94,11 @@ impl BlockedStacks {
                 })
             }));
         }
-        let mark = (!self.walker.is_complete())
-            .then_some((u64::MAX, Frame::Native(FrameWord::Truncated.pack())));
-        let native = mark
-            .into_iter()
-            .chain(native.iter().map(|frame| (frame.sp, Frame::Native(frame.address))));
+        let gap =
+            (!self.walker.is_complete()).then_some(Frame::Native(FrameWord::Truncated.pack()));
+        let native = native.iter().map(|frame| (frame.sp, Frame::Native(frame.address)));
         let mut path = StackPath::default();
-        python::interleave(native, &items, |frame| {
+        python::interleave(gap, native, &items, |frame| {
             let frame = match frame {
                 Frame::Native(word) => Converter::resolve(catalog, space, word, writer),
                 Frame::Python(frame) => Resolved::Frame(frame),

@@ -54,17 +54,15 @@ impl Definition {
     ) {
         let reusable = self.reusable(walker.take_unchanged(), python.take_unchanged());
         let [mut length, reads, callers] = reusable.unwrap_or_default();
-        let mut add = |part| length += usize::from(self.put(length, part).is_some());
-        if !walker.is_complete() {
-            add((FrameWord::Truncated.pack(), Source::Nowhere));
-        }
+        let gap = (!walker.is_complete()).then_some((FrameWord::Truncated.pack(), Source::Nowhere));
         let innermost = walker.frames_from(0).rfind(|(_, frame)| frame.sp > floor);
         let end = innermost.map_or(0, |(read, _)| read + 1);
         let native = walker.frames_from(reads).take_while(|&(read, _)| read < end);
         let native = native.map(|(read, frame)| {
             (frame.sp, (FrameWord::Native(frame.address).pack(), Source::Native(read as u32)))
         });
-        interleave(native, python.read(callers, sink), add);
+        let add = |part| length += usize::from(self.put(length, part).is_some());
+        interleave(gap, native, python.read(callers, sink), add);
         if length < self.words.len() {
             self.cut(length);
         }

@@ -242,8 +242,11 @@ fn bytes(memory: &mut impl Memory, start: u64, length: u64) -> impl Iterator<Ite
 
 /// Emits `native` frames, given from the outermost with their stack pointers, and after each the
 /// Python frames that it runs. `python` is in the order of [`Interpreter::walk`].
+///
+/// If the outer native frames are missing, `gap` stands for them, and so runs their Python frames.
 #[inline]
 pub fn interleave<F: Copy>(
+    gap: Option<F>,
     native: impl Iterator<Item = (u64, F)>,
     mut python: &[Item<F>],
     mut emit: impl FnMut(F),
@@ -258,7 +261,9 @@ pub fn interleave<F: Copy>(
             python = rest;
         }
     };
-    for (sp, frame) in native {
+    let mut native = native.peekable();
+    let gap = gap.map(|gap| (native.peek().map_or(0, |&(sp, _)| sp), gap));
+    for (sp, frame) in gap.into_iter().chain(native) {
         emit(frame);
         emit_python_above(sp, &mut emit);
     }
