@@ -1,6 +1,6 @@
-"""Every command on a tiny capture, a usual one, and one ten times larger.
+"""Every command on a small capture, that of the demo, a usual one, and one ten times larger.
 
-Targets: 50 ms to record `true`, 100 ms for a command on the tiny one, and growth no faster than the input.
+Targets: 50 ms to record `true`, 100 ms for a command on the small one, and growth no faster than the input.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from measure import EMBERLINE, ROOT, SCRATCH, WORKLOADS, Command, compare, outpu
 READERS = [
     "report X",
     "flame X -o flame.svg",
-    "flame X --metric heap-peak -o flame.svg",
+    "flame X --metric gpu-time -o flame.svg",
     "kernels X",
     "kernels X --each --csv",
     "frames X",
@@ -61,9 +61,10 @@ def main() -> None:
     table(
         ["Command", "wall"], ([name, f"{cost.wall * 1e3:.0f} ms"] for name, cost in costs.items())
     )
-    output([EMBERLINE, "demo", "-o", "tiny.ember"])
-    captures = ["tiny.ember", capture("usual.ember", 1), capture("large.ember", 10)]
-    table(["Command", "tiny", "usual", "ten times"], rows(captures))
+    output(["xvfb-run", "-a", *record("small.ember", "--", "vkcube", "--c", "300")])
+    output([EMBERLINE, "demo", "-o", "demo.ember"])
+    captures = ["small.ember", "demo.ember", capture("usual.ember", 1), capture("large.ember", 10)]
+    table(["Command", "small", "demo", "usual", "ten times"], rows(captures))
 
 
 if __name__ == "__main__":

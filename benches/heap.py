@@ -4,6 +4,7 @@ Targets: a quarter of the CPU that it adds, half of heaptrack_print's time and m
 allocation, and two threads at 1.3 times the cost of one. Arguments choose workloads by name.
 """
 
+import importlib.util
 import json
 import shutil
 import sys
@@ -39,6 +40,7 @@ def workloads() -> dict[str, Command]:
         "json_churn.py": [sys.executable, WORKLOADS / "json_churn.py", "8"],
         "job.sql": ["sqlite3", ":memory:", f".read {WORKLOADS / 'job.sql'}"],
         "cc1plus": [compiler, "-quiet", "-O1", "templates.ii", "-o", "/dev/null"],
+        "import torch": [sys.executable, "-c", "import torch, torch._dynamo"],
         "perl": ["perl", "-e", PERL],
         "clang": ["clang++-19", "-fintegrated-cc1", "-O1", "-S", WORKLOADS / "templates.cpp"],
     }
@@ -57,6 +59,8 @@ def heaptrack_survives(program: Command) -> bool:
 def rows() -> Iterator[list[str]]:
     for name, program in workloads().items():
         if (sys.argv[1:] and name not in sys.argv[1:]) or not shutil.which(program[0]):
+            continue
+        if name == "import torch" and not importlib.util.find_spec("torch"):
             continue
         commands = {"bare": program, "ours": record("heap.ember", "--heap", "--", *program)}
         readers: dict[str, Command] = {"ours": [EMBERLINE, "report", "heap.ember"]}

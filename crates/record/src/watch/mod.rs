@@ -22,7 +22,7 @@ use crate::agents::Agents;
 
 /// Looks are spaced so that they take at most one part in this many of a CPU.
 const COST_RATIO: u64 = 100;
-/// Looks are never further apart than this for having once been slow.
+/// Looks are never further apart than this, unless there are hundreds of threads.
 const MOST_INTERVAL: u64 = 250_000_000;
 /// A long block is written in pieces of this length, so that a time filter can cut it.
 const PIECE: i64 = 50_000_000;
@@ -60,6 +60,7 @@ pub struct Watch {
     stacks: BlockedStacks,
     events: Events,
     next_look: Time,
+    last_cost: u64,
     has_perf_events: bool,
     /// Threads that were there before the recording have used CPU time that is not ours.
     has_old_threads: bool,
@@ -89,6 +90,7 @@ impl Watch {
             stacks,
             events: Events { blocked, runnable },
             next_look: 0,
+            last_cost: 0,
             has_perf_events,
             has_old_threads,
         }
@@ -138,9 +140,11 @@ impl Watch {
             }
         }
         (self.threads, self.has_old_threads) = (threads, false);
-        self.next_look = start
-            + ((emberline_channel::monotonic() - start) * COST_RATIO)
-                .min(MOST_INTERVAL.max(self.threads.len() as u64 * 500_000));
+        // One slow look means little: it may have read a binary, or waited for a CPU.
+        let cost = emberline_channel::monotonic() - start;
+        let usual = cost.min(std::mem::replace(&mut self.last_cost, cost));
+        let longest = MOST_INTERVAL.max(self.threads.len() as u64 * 500_000);
+        self.next_look = start + (usual * COST_RATIO).min(longest);
         gone
     }
 
