@@ -6,6 +6,7 @@ use crate::layout::{Head, Word, kind};
 use crate::{Handler, MemoryCall, PoolTag, Step, Ticks};
 
 const MOST_MESSAGE_BYTES: usize = 16 << 20;
+const BATCH: usize = 64;
 
 pub(crate) struct Record<'a> {
     pub stream: usize,
@@ -14,12 +15,14 @@ pub(crate) struct Record<'a> {
     pub payload: &'a [Word],
 }
 
+/// Memory calls that wait to be handed over together.
 #[derive(Default)]
-pub(crate) struct Decoder {
+pub(crate) struct Inbox {
+    calls: Vec<(usize, Ticks, MemoryCall)>,
     frames: Vec<u64>,
 }
 
-impl Decoder {
+impl Inbox {
     /// `message` is what its stream has sent so far of a message. `None` if the record makes no sense.
     #[inline(always)]
     pub fn take(
@@ -37,8 +40,23 @@ impl Decoder {
             (record.payload.first()?.load(Relaxed), record.payload.last()?.load(Relaxed));
         let size = if record.payload.len() > 1 { last } else { 0 };
         let (pool, stack) = (PoolTag(record.head.detail()), record.head.argument());
-        to.memory(record.stream, record.time, MemoryCall { step, pool, stack, address, size });
+        self.calls.push((
+            record.stream,
+            record.time,
+            MemoryCall { step, pool, stack, address, size },
+        ));
+        if self.calls.len() == BATCH {
+            self.hand_over(to);
+        }
         Some(())
+    }
+
+    #[inline(never)]
+    pub fn hand_over(&mut self, to: &mut impl Handler) {
+        if !self.calls.is_empty() {
+            to.memory(&self.calls);
+            self.calls.clear();
+        }
     }
 
     #[inline(never)]
@@ -48,6 +66,7 @@ impl Decoder {
         message: &mut Vec<u8>,
         to: &mut impl Handler,
     ) -> Option<()> {
+        self.hand_over(to);
         let (head, mut words) = (record.head, record.payload.iter().map(|word| word.load(Relaxed)));
         let is_last_piece = head.detail() == 1;
         if head.kind() == kind::FRAMES {

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use foldhash::HashMap;
 
-use crate::decode::{Decoder, Record};
+use crate::decode::{Inbox, Record};
 use crate::layout::{CLOSED, Control, FIRST_RECORD, Head, IMAGE, OWNER, PUBLISHED, Word};
 use crate::{Clock, ImageId, MemoryCall, Message, Region, Ticks};
 
@@ -19,8 +19,8 @@ use crate::{Clock, ImageId, MemoryCall, Message, Region, Ticks};
 pub trait Handler {
     /// A stream has appeared. `id` is its [`Sender::stream`](crate::Sender::stream).
     fn stream(&mut self, stream: usize, id: u32, image: ImageId);
-    /// See [`Sender::memory`](crate::Sender::memory).
-    fn memory(&mut self, stream: usize, time: Ticks, call: MemoryCall);
+    /// See [`Sender::memory`](crate::Sender::memory). Calls come in batches, each with its stream.
+    fn memory(&mut self, calls: &[(usize, Ticks, MemoryCall)]);
     /// See [`Sender::stack`](crate::Sender::stack). `id` comes with the definition's last piece.
     fn frames(&mut self, stream: usize, id: Option<u32>, keep: usize, frames: &[u64]);
     /// See [`Sender::message`](crate::Sender::message).
@@ -52,7 +52,7 @@ pub struct Receiver<'a> {
     by_id: HashMap<u32, usize>,
     unused_numbers: Vec<usize>,
     ended: Vec<ImageId>,
-    decoder: Decoder,
+    inbox: Inbox,
     damaged: u64,
 }
 
@@ -67,7 +67,7 @@ impl<'a> Receiver<'a> {
             by_id: HashMap::default(),
             unused_numbers: Vec::new(),
             ended: Vec::new(),
-            decoder: Decoder::default(),
+            inbox: Inbox::default(),
             damaged: 0,
         }
     }
@@ -128,6 +128,7 @@ impl<'a> Receiver<'a> {
                 }
             };
         }
+        self.inbox.hand_over(handler);
     }
 
     /// The time of the stream's next record, if it has published one.
@@ -228,7 +229,7 @@ impl<'a> Receiver<'a> {
             let parts = rest.split_at_checked(head.words().wrapping_sub(2));
             let record = parts.map(|(payload, _)| Record { stream: number, head, time, payload });
             if record
-                .and_then(|record| self.decoder.take(record, &mut stream.message, handler))
+                .and_then(|record| self.inbox.take(record, &mut stream.message, handler))
                 .is_none()
             {
                 self.damaged += 1;
@@ -240,6 +241,7 @@ impl<'a> Receiver<'a> {
 
     fn retire(&mut self, image: ImageId, handler: &mut impl Handler) {
         self.ended.retain(|&other| other != image);
+        self.inbox.hand_over(handler);
         handler.ended(image);
         for (number, slot) in self.streams.iter_mut().enumerate() {
             let Some(stream) = slot.take_if(|stream| stream.image == image) else { continue };

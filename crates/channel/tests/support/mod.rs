@@ -12,8 +12,8 @@ pub struct Log {
 impl Handler for Log {
     fn stream(&mut self, _: usize, _: u32, _: ImageId) {}
 
-    fn memory(&mut self, _: usize, time: Ticks, call: MemoryCall) {
-        self.calls.push((time, call));
+    fn memory(&mut self, calls: &[(usize, Ticks, MemoryCall)]) {
+        self.calls.extend(calls.iter().map(|&(_, time, call)| (time, call)));
     }
 
     fn frames(&mut self, _: usize, id: Option<u32>, keep: usize, frames: &[u64]) {

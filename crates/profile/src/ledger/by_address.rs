@@ -17,6 +17,12 @@ const MOST_CELL_SIZE: u64 = (1 << (31 - CELL_BITS)) - 1;
 /// There are at most so many pages and one for every few live blocks, however sparse the heap is.
 const FIRST_PAGES: usize = 2048;
 const BLOCKS_A_PAGE: usize = 8;
+const CACHED_PAGES: usize = 1024;
+
+#[inline(always)]
+fn cell_number(address: u64) -> usize {
+    (address >> CELL_BITS) as usize % CELLS
+}
 
 /// From the top: the owner in 32 bits, the size, a one, and the address within the cell. 0 is empty.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -80,10 +86,23 @@ impl ByAddress {
         Some(block)
     }
 
+    /// Brings the cells for `addresses` into the cache, if there are too many to be there. In so short
+    /// a loop, the misses overlap.
+    #[inline(always)]
+    pub fn warm(&self, addresses: impl Iterator<Item = u64>) {
+        if self.pages.len() > CACHED_PAGES {
+            let cells = addresses.filter_map(|address| {
+                let position = *self.positions.get(&(address >> PAGE_BITS))?;
+                Some(self.pages[position as usize][cell_number(address)].0)
+            });
+            std::hint::black_box(cells.fold(0, |all, cell| all ^ cell));
+        }
+    }
+
     #[inline(always)]
     fn cell(&mut self, address: u64) -> Option<&mut Cell> {
         let position = *self.positions.get(&(address >> PAGE_BITS))?;
-        Some(&mut self.pages[position as usize][(address >> CELL_BITS) as usize % CELLS])
+        Some(&mut self.pages[position as usize][cell_number(address)])
     }
 
     #[inline(never)]

@@ -135,6 +135,12 @@ impl Book<'_> {
         self.pool.accounts.open(thread, stack)
     }
 
+    /// Says that calls for these addresses are about to come, which makes them faster.
+    #[inline(always)]
+    pub fn expect(&self, addresses: impl Iterator<Item = u64>) {
+        self.pool.by_address.warm(addresses);
+    }
+
     /// `size` bytes were obtained at `address`. Address 0 is a refusal, and changes nothing.
     #[inline(always)]
     pub fn allocate(&mut self, calls: &mut Calls, by: AccountId, address: u64, size: u64) {

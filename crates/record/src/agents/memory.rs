@@ -54,6 +54,14 @@ fn apply(book: &mut Book, calls: &mut Calls, by: Option<AccountId>, call: Memory
 }
 
 impl Memory {
+    /// Says that calls for these addresses are about to come, most likely to the heap of `stream`.
+    #[inline(always)]
+    pub fn expect(&mut self, stream: &Stream, addresses: impl Iterator<Item = u64>) {
+        if let Some((pool, _)) = stream.calls.heap_pool {
+            self.ledger.book(pool).expect(addresses);
+        }
+    }
+
     #[inline(always)]
     pub fn call(
         &mut self,

@@ -182,10 +182,12 @@ impl Handler for Dispatch<'_> {
         self.agents.stream_numbers.insert(id, number);
     }
 
-    #[inline(always)]
-    fn memory(&mut self, number: usize, time: Ticks, call: MemoryCall) {
+    fn memory(&mut self, calls: &[(usize, Ticks, MemoryCall)]) {
         let Agents { streams, images, memory, .. } = self.agents;
-        memory.call(&mut streams[number], images, time, call, self.recording);
+        memory.expect(&streams[calls[0].0], calls.iter().map(|(_, _, call)| call.address));
+        for &(number, time, call) in calls {
+            memory.call(&mut streams[number], images, time, call, self.recording);
+        }
     }
 
     fn frames(&mut self, number: usize, id: Option<u32>, keep: usize, frames: &[u64]) {
