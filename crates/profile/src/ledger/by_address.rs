@@ -29,9 +29,14 @@ fn cell_number(address: u64) -> usize {
 struct Cell(u64);
 
 impl Cell {
+    /// Takes the block if it is empty and the size fits, and tells whether it did.
     #[inline(always)]
-    fn new(address: u64, Block { size, owner }: Block) -> Self {
-        Self(u64::from(owner.0) << 32 | size << (CELL_BITS + 1) | Self::tag(address))
+    fn put(&mut self, address: u64, Block { size, owner }: Block) -> bool {
+        let fits = *self == Self::default() && size <= MOST_CELL_SIZE;
+        if fits {
+            self.0 = u64::from(owner.0) << 32 | size << (CELL_BITS + 1) | Self::tag(address);
+        }
+        fits
     }
 
     #[inline(always)]
@@ -67,14 +72,11 @@ impl ByAddress {
     /// Adds a block, and gives back any that was there.
     #[inline(always)]
     pub fn insert(&mut self, address: u64, block: Block) -> Option<Block> {
-        match self.cell(address) {
-            Some(cell) if *cell == Cell::default() && block.size <= MOST_CELL_SIZE => {
-                *cell = Cell::new(address, block);
-                self.count += 1;
-                if self.others.is_empty() { None } else { self.remove_other(address) }
-            }
-            _ => self.insert_slowly(address, block),
+        if !self.cell(address).is_some_and(|cell| cell.put(address, block)) {
+            return self.insert_slowly(address, block);
         }
+        self.count += 1;
+        if self.others.is_empty() { None } else { self.remove_other(address) }
     }
 
     #[inline(always)]
@@ -117,11 +119,8 @@ impl ByAddress {
         if self.cell(address).is_none() {
             self.add_page(address >> PAGE_BITS);
         }
-        match self.cell(address) {
-            Some(cell) if *cell == Cell::default() && block.size <= MOST_CELL_SIZE => {
-                *cell = Cell::new(address, block);
-            }
-            _ => _ = self.others.insert(address, block),
+        if !self.cell(address).is_some_and(|cell| cell.put(address, block)) {
+            self.others.insert(address, block);
         }
         old
     }
