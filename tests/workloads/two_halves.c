@@ -18,7 +18,8 @@ static int64_t cpu_microseconds(void) {
 }
 
 __attribute__((noipa)) static void spin(int percent) {
-    int64_t end = cpu_microseconds() + 10 * percent;
+    // perf cannot unwind out of the vDSO, so the runs that are compared with it read no clock.
+    int64_t end = by_clock ? cpu_microseconds() + 10 * percent : 0;
     for (int done = 0; by_clock ? cpu_microseconds() < end : done < percent; done++) {
         uint64_t state = sink;
         for (int step = 0; step < 8000; step++) state = state * 6364136223846793005u + 1;
