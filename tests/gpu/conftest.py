@@ -93,13 +93,11 @@ class Lab:
         return capture, max(sizes[third : -third // 3]) - max(sizes[:third])
 
     def prebuilt(self, name):
-        """A program from $EMBERLINE_PREBUILT, for a machine that lacks the means to build it."""
+        """A program built earlier, or one from $EMBERLINE_PREBUILT where a compiler is lacking."""
         folder = Path(os.environ.get("EMBERLINE_PREBUILT", self.folder))
-        if not (folder / name).exists():
-            return None
         for shader in folder.glob("*.spv") if folder != self.folder else []:
             shutil.copy(shader, self.folder)
-        return folder / name
+        return next((path for path in [folder / name, self.folder / name] if path.exists()), None)
 
     def cuda(self, name):
         if not shutil.which("nvidia-smi") or not (self.prebuilt(name) or shutil.which("nvcc")):
