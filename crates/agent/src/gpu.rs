@@ -23,6 +23,12 @@ pub fn send(message: &Message) {
     with_stream(|stream| stream.send(message));
 }
 
+/// Says that work has been handed to a GPU. It is the short form of [`Message::Outstanding`].
+#[inline]
+pub fn count_launch() {
+    with_stream(|stream| stream.send_launch());
+}
+
 pub fn note(text: &str) {
     send(&Message::Note(text));
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
-use emberline_channel::{ADDRESS_VARIABLE, ImageId, Message, Region, Settings};
+use emberline_channel::{ADDRESS_VARIABLE, ImageId, Message, Region, Settings, THINNING};
 use emberline_unwind::local::{find_python, forget_code};
 use emberline_unwind::python::Runtime;
 use rustix::mm::Advice;
@@ -55,6 +55,13 @@ next_functions! {
 #[inline]
 pub fn link() -> Option<&'static Link> {
     LINK.get()?.as_ref()
+}
+
+impl Link {
+    /// The CPU time between two samples of a thread, as it is now.
+    pub fn sample_period(&self) -> u64 {
+        self.settings.sample_period * if self.region.is_thinned() { THINNING } else { 1 }
+    }
 }
 
 /// The link, attaching first if need be. Other libraries may allocate before our constructor runs.

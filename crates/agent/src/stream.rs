@@ -83,6 +83,11 @@ impl Stream {
     }
 
     #[inline(always)]
+    pub fn send_launch(&mut self) {
+        self.output.sender.launch();
+    }
+
+    #[inline(always)]
     pub fn send_memory(&mut self, call: MemoryCall) {
         let Output { sender, clock, .. } = &mut self.output;
         let time = match call.pool {

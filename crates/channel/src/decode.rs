@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::layout::{Head, Word, kind};
-use crate::{Handler, MemoryCall, PoolTag, Step, Ticks};
+use crate::{Handler, MemoryCall, Message, PoolTag, Step, Ticks};
 
 const MOST_MESSAGE_BYTES: usize = 16 << 20;
 const BATCH: usize = 64;
@@ -69,6 +69,10 @@ impl Inbox {
         self.hand_over(to);
         let (head, mut words) = (record.head, record.payload.iter().map(|word| word.load(Relaxed)));
         let is_last_piece = head.detail() == 1;
+        if head.kind() == kind::LAUNCH {
+            to.message(record.stream, record.time, Message::Outstanding { change: 1 });
+            return Some(());
+        }
         if head.kind() == kind::FRAMES {
             let keep = words.next()? as usize;
             self.frames.clear();

@@ -40,6 +40,8 @@ pub(crate) enum Control {
     LastId,
     /// Nonzero once `--max-kernels` has been reached.
     EnoughKernels,
+    /// Nonzero once CPU samples are to be [thinned](crate::THINNING).
+    Thinned,
     /// The one stream that has asked for a stamp in this round; or 0, or [`SEVERAL`].
     Stamper,
 }
@@ -63,6 +65,8 @@ pub(crate) mod kind {
     pub const FRAMES: u8 = 5;
     /// Bytes of a message. Detail 1 marks the last piece.
     pub const MESSAGE: u8 = 6;
+    /// One more piece of GPU work is outstanding.
+    pub const LAUNCH: u8 = 7;
 }
 
 /// A record's first word.
@@ -163,6 +167,16 @@ impl<'a> Region<'a> {
     /// Says that no more kernels are wanted.
     pub fn set_enough_kernels(&self) {
         self.control(Control::EnoughKernels).store(1, Relaxed);
+    }
+
+    /// Whether CPU samples are to be [thinned](crate::THINNING).
+    pub fn is_thinned(&self) -> bool {
+        self.control(Control::Thinned).load(Relaxed) != 0
+    }
+
+    /// Says that they are, from now on.
+    pub fn set_thinned(&self) {
+        self.control(Control::Thinned).store(1, Relaxed);
     }
 
     /// How many threads could not send, because too many others did.

@@ -23,4 +23,4 @@ pub use sender::Sender;
 pub use settings::*;
 #[cfg(not(loom))]
 pub use shared::{ADDRESS_VARIABLE, Owner, attach};
-pub use trigger::{SAMPLE_SIGNAL, Trigger, signal_on_cpu_time};
+pub use trigger::{SAMPLE_SIGNAL, THINNING, Trigger, signal_on_cpu_time};

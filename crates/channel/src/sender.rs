@@ -102,6 +102,12 @@ impl<'a> Sender<'a> {
         }
     }
 
+    /// Sends [`Message::Outstanding`] with a change of 1. That needs no order, and so no time.
+    #[inline(always)]
+    pub fn launch(&mut self) {
+        self.record(Head::new(kind::LAUNCH, 2, 0, 0), Ticks::default(), &[]);
+    }
+
     /// Defines stack `id` as the outermost `keep` frames of the stream's previous definition,
     /// followed inwards by `frames`.
     pub fn stack(

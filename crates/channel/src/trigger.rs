@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 /// Its default action is to do nothing, so one that outlives our handler, as by `exec`, is harmless.
 pub const SAMPLE_SIGNAL: libc::c_int = libc::SIGURG;
 
+/// Thinned samples are so many times further apart.
+pub const THINNING: u64 = 5;
+
 /// What caused a sample from inside.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Trigger {

@@ -21,6 +21,7 @@ const MOST_HELD: usize = 24;
 /// An outside sample that waits to see whether one from inside covers it.
 struct Held {
     time: Time,
+    period: u64,
     sample: Observed,
     kernel_frames: Vec<FrameId>,
 }
@@ -90,7 +91,7 @@ impl Account {
         let stack =
             held.kernel_frames.iter().fold(user_stack, |stack, &frame| writer.stack(stack, frame));
         let thread = std::mem::replace(&mut self.thread, held.sample.thread);
-        self.charge(rules, held.time, stack, (1, rules.period), writer);
+        self.charge(rules, held.time, stack, (1, held.period), writer);
         self.thread = thread;
         if user_stack != StackId::ROOT {
             self.last_stack = Some(user_stack);
@@ -124,6 +125,16 @@ impl Accounts {
         self.rules.is_paused = paused;
     }
 
+    /// Says that samples come every `period` from now on.
+    pub fn set_period(&mut self, period: u64) {
+        self.rules.period = period;
+        for (&tid, account) in &mut self.accounts {
+            if let Some(trigger @ Some(_)) = &mut account.trigger {
+                *trigger = signal_on_cpu_time(tid, period).ok();
+            }
+        }
+    }
+
     /// Opens a thread's account, or after `exec` moves it to the new thread.
     pub fn open(&mut self, tid: u32, thread: ThreadId) {
         let account = self.accounts.entry(tid).or_default();
@@ -142,6 +153,7 @@ impl Accounts {
         &mut self,
         tid: u32,
         time: Time,
+        period: u64,
         sample: Observed,
         kernel_frames: &[FrameId],
     ) {
@@ -152,7 +164,7 @@ impl Accounts {
         if account.held.is_empty() {
             self.holding.push(tid);
         }
-        account.held.push(Held { time, sample, kernel_frames: kernel_frames.into() });
+        account.held.push(Held { time, period, sample, kernel_frames: kernel_frames.into() });
     }
 
     /// Has the agent sample the thread from now on, if the thread takes the signal.

@@ -9,6 +9,7 @@ mod launch;
 mod output;
 mod session;
 mod signals;
+mod thinning;
 mod watch;
 mod window;
 
@@ -45,6 +46,8 @@ pub struct Options {
     pub agent: Agent,
     /// What it is to do. The recorder fills in the clock, perf events and the environment.
     pub settings: Settings,
+    /// Whether CPU samples may be thinned, if the program launches GPU work at a high rate.
+    pub may_thin: bool,
     /// Events to sample besides the CPU clock.
     pub events: Vec<NamedEvent>,
     /// Begin this long after the start.

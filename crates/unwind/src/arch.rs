@@ -249,6 +249,13 @@ pub(crate) unsafe fn peek(address: u64) -> u64 {
     value
 }
 
+/// Has the cache fetch the line at `address`, which need not be mapped, while other work goes on.
+#[inline(always)]
+pub fn prefetch(address: u64) {
+    // SAFETY: the instruction is only a hint, and never faults.
+    unsafe { asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
+}
+
 /// Whether the eight bytes `before` a return address end with a call instruction.
 /// Gives the distance from the return address to the callee if the call is direct.
 pub fn preceding_call(before: [u8; 8]) -> Option<Option<i64>> {

@@ -1,5 +1,5 @@
 /* Stands in for both the CUDA driver and CUPTI, and plays a tape that tape.cpp has written.
- * As a program, with -DPLAYER: replay TAPE [crash]. */
+ * As a program, with -DPLAYER: replay TAPE [crash|hurry]. */
 #define _GNU_SOURCE
 #include "../spin.h"
 #include <dlfcn.h>
@@ -11,11 +11,14 @@
 #include <unistd.h>
 
 void play(const char *path, int crashes);
+void hurry(void);
 
 #ifdef PLAYER
 int main(int argc, char **argv)
 {
-    play(argv[1], argc > 2);
+    play(argv[1], argc > 2 && !strcmp(argv[2], "crash"));
+    if (argc > 2)
+        hurry();
     KEEP_FRAME();
     return 0;
 }
@@ -102,5 +105,21 @@ void play(const char *path, int crashes)
     while (now() < last)
         usleep(1000);
     complete(0, 0, buffer, size, used);
+}
+
+static DISTINCT void before_launches(void) { spin(0.3); KEEP_FRAME(); }
+static DISTINCT void after_launches(void) { spin(0.6); KEEP_FRAME(); }
+
+/* After a tape: many launches at once, between two stretches of work. */
+void hurry(void)
+{
+    uint32_t id = 0;
+    while (!names[id] || strcmp(names[id], "cuLaunchKernel"))
+        id++;
+    before_launches();
+    for (uint32_t launch = 0; launch < 20000; launch++)
+        make_call(id, 1000000 + launch);
+    usleep(200000);
+    after_launches();
 }
 #endif

@@ -6,8 +6,8 @@ use std::ffi::{CStr, c_char, c_void};
 use emberline_capture::SpanKind;
 use emberline_channel::{Origin, monotonic};
 
-use super::records::Launched;
-use super::{Functions, Handle, TRACER, Tracer, exact, graphs, memory, records};
+use super::launches::Launched;
+use super::{Functions, Handle, TRACER, Tracer, exact, graphs, launches, memory};
 use crate::gpu;
 use crate::thread::own_work;
 
@@ -168,7 +168,7 @@ unsafe fn on_call(tracer: &'static Tracer, role: Role, name: &'static str, call:
                 // SAFETY: CUPTI gives this word to the subscriber.
                 unsafe { *call.start = now };
                 if role != Role::Wait {
-                    records::launched(
+                    launches::add(
                         call.correlation,
                         if let Role::Launch(what) = role { what } else { Launched::Copy },
                         origin,
@@ -202,7 +202,7 @@ unsafe fn on_call(tracer: &'static Tracer, role: Role, name: &'static str, call:
     }
     match role {
         Role::Launch(_) | Role::Copy(_) if status != 0 || graphs::call_was_captured() => {
-            records::cancel(call.correlation)
+            launches::cancel(call.correlation)
         }
         Role::Launch(_) | Role::Concurrency(_) => {}
         Role::Copy(_) | Role::Wait => {

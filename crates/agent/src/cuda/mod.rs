@@ -4,6 +4,7 @@ mod callbacks;
 mod exact;
 mod graphs;
 mod handover;
+mod launches;
 mod memory;
 mod nvtx;
 mod records;
@@ -212,7 +213,7 @@ impl Tracer {
             self.exact.iter().for_each(|exact| exact.finish(self));
             self.flush(FLUSH_EVEN_IF_UNFINISHED);
             self.set_tracing(false);
-            records::forget_graph_launches();
+            launches::forget_graph_launches();
             // SAFETY: the subscription is ours.
             unsafe { (self.cupti.cuptiUnsubscribe)(self.subscriber) };
         }

@@ -3,15 +3,14 @@
 use std::ffi::CStr;
 use std::sync::{LazyLock, Mutex};
 
-use emberline_capture::{SpanKind, Time};
+use emberline_capture::SpanKind;
 use emberline_channel::{Loss, Message, Origin, Place, Work};
 use emberline_counters::cupti::activity::{self, Activity, What};
 use foldhash::HashMap;
 
 use super::exact::joining;
-use super::{Handle, TRACER, device, graphs};
+use super::{Handle, TRACER, device, graphs, launches};
 use crate::gpu::{self, lock};
-use crate::recent::Recent;
 use crate::thread::own_work;
 
 /// CUPTI gives a buffer back only when all the work in it has finished, so they are small.
@@ -20,27 +19,6 @@ const BUFFER_WORDS: usize = 32 << 10;
 pub type Request = extern "C" fn(&mut *mut u8, &mut usize, &mut usize);
 pub type Complete = unsafe extern "C" fn(Handle, u32, *mut u8, usize, usize);
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Launched {
-    Kernel,
-    /// Its records are many, or none.
-    Graph,
-    /// So may those of a copy be.
-    Copy,
-}
-
-#[derive(Clone, Copy)]
-struct Launch {
-    what: Launched,
-    origin: Origin,
-    time: Time,
-    /// Whether the recorder counts it as work that must come back.
-    is_awaited: bool,
-    /// Whether exact counters are being taken of it, and whether by replay, which leaves it no times.
-    is_counted: bool,
-    is_replayed: bool,
-}
-
 /// What the recorder's ids stand for.
 #[derive(Default)]
 struct Names {
@@ -48,44 +26,7 @@ struct Names {
     queues: HashMap<activity::Place, u32>,
 }
 
-/// By correlation id.
-static LAUNCHES: LazyLock<Mutex<Recent<u32, Launch>>> = LazyLock::new(Mutex::default);
 static NAMES: LazyLock<Mutex<Names>> = LazyLock::new(Mutex::default);
-
-#[inline]
-pub fn launched(correlation: u32, what: Launched, origin: Origin, time: Time) {
-    let is_awaited = what != Launched::Copy;
-    lock(&LAUNCHES).insert(
-        correlation,
-        Launch { what, origin, time, is_awaited, is_counted: false, is_replayed: false },
-    );
-    if is_awaited {
-        gpu::send(&Message::Outstanding { change: 1 });
-    }
-}
-
-/// Says that exact counters are being taken of a launch.
-pub fn count(correlation: u32, is_replayed: bool) {
-    if let Some(launch) = lock(&LAUNCHES).get(&correlation) {
-        (launch.is_counted, launch.is_replayed) = (true, is_replayed);
-    }
-}
-
-/// Says that a call has launched nothing after all.
-pub fn cancel(correlation: u32) {
-    let launch = lock(&LAUNCHES).remove(&correlation);
-    if launch.is_some_and(|launch| launch.is_awaited) {
-        gpu::send(&Message::Outstanding { change: -1 });
-    }
-}
-
-/// After the last records, a graph that has had none held no work.
-pub fn forget_graph_launches() {
-    let launches = std::mem::take(&mut *lock(&LAUNCHES));
-    let empty =
-        launches.values().filter(|launch| launch.is_awaited && launch.what == Launched::Graph);
-    gpu::send(&Message::Outstanding { change: -(empty.count() as i64) });
-}
 
 pub extern "C" fn request(buffer: &mut *mut u8, size: &mut usize, most_records: &mut usize) {
     (*buffer, *size, *most_records) =
@@ -102,28 +43,13 @@ pub unsafe extern "C" fn complete(_: Handle, _: u32, buffer: *mut u8, _: usize, 
             }
             drop(Box::from_raw(buffer.cast::<[std::mem::MaybeUninit<u64>; BUFFER_WORDS]>()));
         }
-        // Launching threads wait for the lock, so it is not held for long.
-        activities.chunks(64).for_each(report);
+        report(&activities);
         Some(())
     });
 }
 
 fn report(activities: &[Activity]) {
-    let (mut launches, mut arrived) = (lock(&LAUNCHES), 0);
-    let mut take = |activity: &Activity| {
-        let launch = launches.get(&activity.correlation)?;
-        // The forced flush at the end also gives work that has not finished.
-        let has_finished = activity.times[1] != 0 || launch.is_replayed;
-        arrived += i64::from(has_finished && std::mem::take(&mut launch.is_awaited));
-        if launch.what == Launched::Kernel {
-            launches.remove(&activity.correlation)
-        } else {
-            Some(*launch)
-        }
-    };
-    let found: Vec<_> = activities.iter().map(&mut take).collect();
-    drop(launches);
-    gpu::send(&Message::Outstanding { change: -arrived });
+    let found = launches::arrive(activities);
     let names = &mut *lock(&NAMES);
     for (activity, launch) in activities.iter().zip(found) {
         let (is_counted, is_replayed) =

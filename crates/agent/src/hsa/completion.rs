@@ -170,7 +170,7 @@ impl Pending {
             };
             (status == 0).then_some(signal)
         };
-        gpu::send(&Message::Outstanding { change: 1 });
+        gpu::count_launch();
         if theirs != 0 {
             lock(&BORROWED).insert(theirs, self);
             return theirs;

@@ -121,7 +121,7 @@ unsafe extern "C" fn choose(_: Dispatch, config: &mut Id, number: &mut u64, _: D
         let pass = rotation.or_insert_with(|| Rotation::new(counted.plan)).submit()?;
         state.dispatches += 1;
         (*config, *number) = (counted.plan.config(pass), state.dispatches);
-        gpu::send(&Message::Outstanding { change: 1 });
+        gpu::count_launch();
         state.running.insert(*number, Running { counted, pending, pass })
     });
 }

@@ -8,6 +8,7 @@ mod disposition;
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::os::fd::IntoRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use emberline_channel::{Message, SAMPLE_SIGNAL, Trigger, signal_on_cpu_time};
@@ -36,7 +37,9 @@ pub struct ThreadState {
     event: Cell<*mut c_void>,
     /// Its timer's id, plus one.
     timer: Cell<u32>,
-    /// The process that those two belong to. A child inherits neither.
+    /// The period that those two were armed for, or 0 if the thread has armed none.
+    period: Cell<u64>,
+    /// The process that they belong to. A child inherits neither.
     pid: Cell<u32>,
     last_cpu_time: Cell<u64>,
     /// Whether the program believes the signal to be blocked.
@@ -62,32 +65,38 @@ pub fn start_thread() {
     else {
         return;
     };
-    let (state, settings) = (&thread::current().sampler, &link.settings);
-    if !settings.has_perf_events {
+    let state = &thread::current().sampler;
+    if !link.settings.has_perf_events {
         // Nobody else will tell the recorder of this thread.
         thread::with_stream(|_| {});
     }
     disposition::unblock();
-    let tid = rustix::thread::gettid().as_raw_nonzero().get();
-    let event = settings
-        .has_perf_events
-        .then(|| signal_on_cpu_time(tid as u32, settings.sample_period).ok())
-        .flatten();
-    // SAFETY: a fresh mapping, which nothing reads.
-    let map = |event| unsafe {
-        rustix::mm::mmap(std::ptr::null_mut(), PAGE, ProtFlags::READ, MapFlags::SHARED, event, 0)
-            .ok()
-    };
-    let event = event.and_then(map);
-    let period = if event.is_some() {
-        settings.sample_period.max(KERNEL_TIMER_PERIOD)
-    } else {
-        settings.sample_period
-    };
-    state.event.set(event.unwrap_or_default());
-    state.timer.set(start_timer(tid, period).map_or(0, |timer| timer + 1));
-    state.pid.set(std::process::id());
+    state.period.set(0);
+    start_triggers(link, state);
     state.last_cpu_time.set(0);
+}
+
+/// This is safe in a signal handler.
+fn start_triggers(link: &Link, state: &ThreadState) {
+    let (tid, period) = (rustix::thread::gettid().as_raw_nonzero().get(), link.sample_period());
+    let event = link.settings.has_perf_events.then(|| start_event(tid, period)).flatten();
+    let timer_period = if event.is_some() { period.max(KERNEL_TIMER_PERIOD) } else { period };
+    state.event.set(event.unwrap_or_default());
+    state.timer.set(start_timer(tid, timer_period).map_or(0, |timer| timer + 1));
+    state.pid.set(std::process::id());
+    std::sync::atomic::compiler_fence(Ordering::SeqCst);
+    state.period.set(period);
+}
+
+fn start_event(tid: c_int, period: u64) -> Option<*mut c_void> {
+    let (event, anywhere) = (signal_on_cpu_time(tid as u32, period).ok()?, std::ptr::null_mut());
+    // SAFETY: a fresh mapping, which nothing reads; and the descriptor is ours.
+    unsafe {
+        let page = rustix::mm::mmap(anywhere, PAGE, ProtFlags::READ, MapFlags::SHARED, &event, 0);
+        // The C library's `close` would act on a request to cancel the thread.
+        rustix::io::close(event.into_raw_fd());
+        page.ok()
+    }
 }
 
 fn start_timer(tid: c_int, period: u64) -> Option<u32> {
@@ -133,6 +142,8 @@ fn stop_triggers(state: &ThreadState) {
 
 pub fn stop_thread() {
     let state = &thread::current().sampler;
+    state.period.set(0);
+    std::sync::atomic::compiler_fence(Ordering::SeqCst);
     stop_triggers(state);
     // A trigger of the recorder's may still fire, and must find no berth to take or use.
     state.pid.set(u32::MAX);
@@ -158,12 +169,22 @@ fn handle(info: &libc::siginfo_t, context: &libc::ucontext_t) -> bool {
         if state.berth.replace(Some(berth)).is_none() {
             thread::current().watch_for_end();
         }
-        // SAFETY: the berth is this thread's, and no other handler can run until we return.
-        unsafe {
-            on_stack(berth.scratch_top(), &mut || _ = sample(link, berth, is_timer, context))
+        let work = &mut || {
+            sample(link, berth, is_timer, context);
+            follow_period(link, state);
         };
+        // SAFETY: the berth is this thread's, and no other handler can run until we return.
+        unsafe { on_stack(berth.scratch_top(), work) };
     }
     true
+}
+
+/// Arms the thread's own triggers anew if samples have been thinned.
+fn follow_period(link: &Link, state: &ThreadState) {
+    if ![0, link.sample_period()].contains(&state.period.get()) {
+        stop_triggers(state);
+        start_triggers(link, state);
+    }
 }
 
 fn sample(
@@ -174,8 +195,7 @@ fn sample(
 ) -> Option<()> {
     let (state, registers) = (&thread::current().sampler, Registers::from_signal(context));
     let (cpu_time, has_event) = (thread::cpu_time(), !state.event.get().is_null());
-    let was_long =
-        cpu_time.saturating_sub(state.last_cpu_time.get()) > 2 * link.settings.sample_period;
+    let was_long = cpu_time.saturating_sub(state.last_cpu_time.get()) > 2 * link.sample_period();
     let trigger = match (is_timer, registers.follows_system_call()) {
         (false, _) => Trigger::PerfEvent,
         (true, true) if was_long || !has_event => Trigger::TimerInKernel,

@@ -39,7 +39,7 @@ fn agent() -> Check {
 
 fn cpu() -> Vec<(&'static str, Check)> {
     const PERIOD: u64 = 1_000_000;
-    let sampler = match Sampler::new(PERIOD, &[]) {
+    let sampler = match Sampler::new(PERIOD, None, &[]) {
         Ok(sampler) => sampler,
         Err(error) => {
             return vec![(
@@ -57,7 +57,7 @@ fn cpu() -> Vec<(&'static str, Check)> {
     };
     drop(sampler);
     let cycles: Vec<NamedEvent> = "cycles".parse().into_iter().collect();
-    let hardware = Sampler::new(PERIOD, &cycles)
+    let hardware = Sampler::new(PERIOD, None, &cycles)
         .map_or_else(|error| Absent(error.to_string()), |_| Works("record --event cycles".into()));
     vec![
         ("CPU samples", Works("through perf events".into())),

@@ -43,9 +43,9 @@ pub struct Record {
     /// Also track every heap allocation and anonymous mapping
     #[arg(long)]
     heap: bool,
-    /// CPU samples a second
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 999, value_parser = clap::value_parser!(u64).range(1..=50_000))]
-    frequency: u64,
+    /// CPU samples a second [default: 999, or 200 once GPU launches pass 10,000 a second]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..=50_000))]
+    frequency: Option<u64>,
     /// Also sample these CPU events, such as cycles,cache-misses
     #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
     event: Vec<NamedEvent>,
@@ -175,7 +175,7 @@ impl Record {
             output: self.output.clone(),
             agent: if self.heap { HEAP_AGENT } else { PLAIN_AGENT },
             settings: Settings {
-                sample_period: 1_000_000_000 / self.frequency,
+                sample_period: 1_000_000_000 / self.frequency.unwrap_or(999),
                 time_draws: self.draws,
                 frames: self.frames,
                 program_controls_windows: self.paused,
@@ -185,6 +185,7 @@ impl Record {
                 module_folder: module_folder.transpose()?,
                 ..Settings::default()
             },
+            may_thin: self.frequency.is_none(),
             events: self.event.clone(),
             delay: self.delay.map(Duration::from_nanos),
             duration: self.duration.map(Duration::from_nanos),

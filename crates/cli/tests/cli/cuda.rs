@@ -65,3 +65,28 @@ fn kernels_that_a_crash_loses_are_counted() {
     let recorded = replay(&[], &["crash"]);
     assert_eq!(recorded.report()["losses"]["unfinished-gpu-work"], 34);
 }
+
+#[test]
+fn cpu_samples_thin_out_after_many_launches_and_times_stay_true() {
+    let python = need!(tool("python3.12/bin/python"), "Python 3.12 is not installed");
+    let ((lab, player), tape) = (stand_in("replay"), project("tests/fixtures/cupti-h100.tape"));
+    let (deny, tape) = (lab.build("deny_perf.c", &[]), tape.to_str().unwrap());
+    let script = format!(
+        "import ctypes; cuda = ctypes.CDLL('libcuda.so.1'); cuda.play(b'{tape}', 0); cuda.hurry()"
+    );
+    for (launcher, words, is_thinned) in [
+        (&[][..], &[&player, tape, "hurry"][..], true),
+        (&[], &[&python, "-c", &script], true),
+        (&[&*deny], &[&player, tape, "hurry"], true),
+        (&[], &["--frequency", "999", &player, tape, "hurry"], false),
+    ] {
+        let recorded = lab.record_through(launcher, words).succeeded();
+        let (time, samples) = (recorded.folded("cpu-time"), recorded.folded("samples"));
+        assert_near(time.under(&["before_launches"]) as f64, 3e8, 4e7, &format!("{time}"));
+        assert_near(time.under(&["after_launches"]) as f64, 6e8, 6e7, &format!("{time}"));
+        let expected = if is_thinned { 120.0 } else { 600.0 };
+        let count = samples.under(&["after_launches"]) as f64;
+        assert_near(count, expected, expected / 4.0, &format!("{words:?}"));
+        assert_eq!(recorded.remarks().contains("sampled 200 times a second"), is_thinned);
+    }
+}

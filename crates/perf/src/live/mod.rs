@@ -1,7 +1,8 @@
 //! Samples running processes.
 //!
 //! Each CPU has one ring. Into it write, for every followed thread and all that it starts, an event
-//! that only reports tasks and mappings, and the sampling events, which can be paused.
+//! that only reports tasks and mappings, and the sampling events, which can be paused. An inherited
+//! event cannot be given another period, so a slower clock must be there from the start.
 
 mod events;
 mod ring;
@@ -65,7 +66,10 @@ pub struct Sampler {
     /// The CPU clock, then the events that the user named.
     events: Vec<(String, perf_event_attr)>,
     tracking: perf_event_attr,
-    sampling_files: Vec<File>,
+    slow_period: Option<u64>,
+    /// The sampling events that are in use, with their numbers.
+    sampling_files: Vec<(usize, File)>,
+    slow_files: Vec<(usize, File)>,
     tracking_files: Vec<File>,
     event_by_id: HashMap<u64, usize>,
     due: Vec<(Time, usize, u64)>,
@@ -159,7 +163,12 @@ fn open_rings(cpus: &[i32], mut size: usize) -> Result<(Vec<Ring>, usize), OpenE
 
 impl Sampler {
     /// Prepares to sample CPU time every `period` nanoseconds, and the `named` events as often.
-    pub fn new(period: u64, named: &[NamedEvent]) -> Result<Self, OpenError> {
+    /// Later, [`slow_down`](Self::slow_down) can change the first to `slow_period`.
+    pub fn new(
+        period: u64,
+        slow_period: Option<u64>,
+        named: &[NamedEvent],
+    ) -> Result<Self, OpenError> {
         let cpus = online_cpus();
         let frequency = 1_000_000_000 / period;
         let rate = (frequency as usize * (1 + named.len())).div_ceil(1000).clamp(1, 8);
@@ -203,12 +212,15 @@ impl Sampler {
         if open(tracking, 0, cpus[0]).is_err() {
             tracking.set_build_id(0);
         }
-        let (sampling_files, tracking_files, event_by_id, due, spare) = Default::default();
+        let (sampling_files, slow_files, tracking_files, event_by_id, due, spare) =
+            Default::default();
         Ok(Self {
             rings,
             events,
             tracking,
+            slow_period,
             sampling_files,
+            slow_files,
             tracking_files,
             event_by_id,
             due,
@@ -247,7 +259,12 @@ impl Sampler {
             for (number, &(_, event)) in self.events.iter().enumerate() {
                 let (file, id) = attach(event, !paused)?;
                 self.event_by_id.insert(id, number);
-                self.sampling_files.push(file);
+                self.sampling_files.push((number, file));
+            }
+            if let Some(period) = self.slow_period {
+                let mut clock = self.events[0].1;
+                clock.__bindgen_anon_1.sample_period = period;
+                self.slow_files.push((0, attach(clock, false)?.0));
             }
         }
         Ok(())
@@ -256,9 +273,18 @@ impl Sampler {
     /// Stops or resumes sampling. Tasks and mappings are followed all the same.
     pub fn set_paused(&mut self, paused: bool) {
         let switch = if paused { ioctls::DISABLE } else { ioctls::ENABLE };
-        for file in &self.sampling_files {
+        for (_, file) in &self.sampling_files {
             // SAFETY: the descriptor is an open event.
             unsafe { switch(file.as_raw_fd(), 0) };
+        }
+    }
+
+    /// Samples CPU time at the slow period from now on, unless sampling is `paused`.
+    pub fn slow_down(&mut self, paused: bool) {
+        if self.slow_period.take().is_some() {
+            self.sampling_files.retain(|&(number, _)| number != 0);
+            self.sampling_files.append(&mut self.slow_files);
+            self.set_paused(paused);
         }
     }
 

@@ -30,6 +30,24 @@ fn relative_variance(values: impl Iterator<Item = u64> + Clone) -> f64 {
     if mean > 0.0 { squares / (count - 1.0) / count / mean.powi(2) } else { 0.0 }
 }
 
+/// The weight of a heavy sample, of `(count, weight)` pairs: a tenth of all weight is in such or heavier.
+/// Where the rate has changed, the mean would understate the noise of all that was sampled slowly.
+fn heavy_weight(samples: impl Iterator<Item = (u64, u64)>) -> f64 {
+    let mut by_size = [(0.0, 0.0); 64];
+    for (count, weight) in samples {
+        if let Some(size) = weight.checked_div(count).and_then(u64::checked_ilog2) {
+            let sum = &mut by_size[size as usize];
+            *sum = (sum.0 + count as f64, sum.1 + weight as f64);
+        }
+    }
+    let mut left = by_size.iter().map(|sum| sum.1).sum::<f64>() / 10.0;
+    let heavy = by_size.iter().rfind(|sum| {
+        left -= sum.1;
+        left < 0.0
+    });
+    heavy.map_or(0.0, |(count, weight)| weight / count)
+}
+
 impl Noise {
     pub fn new(selection: &Selection, metric: &Metric, total: u64) -> Self {
         let mut noise =
@@ -73,6 +91,11 @@ impl Noise {
         // pprof counts its samples in one type for all. A trace's slices are not sampled at all.
         let count = if own > 0.0 || *metric == Metric::WallTime { own } else { all };
         self.per_unit = if count > 0.0 { total as f64 / count } else { 0.0 };
+        if *metric != Metric::Samples {
+            let counted = selection.samples().filter(|sample| is_counted[sample.event.index()]);
+            let heavy = heavy_weight(counted.map(|sample| (sample.count, sample.weight)));
+            self.per_unit = self.per_unit.max(heavy);
+        }
     }
 
     fn add_spans(&mut self, selection: &Selection, total: u64) {
@@ -95,5 +118,17 @@ impl Noise {
         let of_spans = name.and_then(|name| self.by_name.get(name).copied());
         // A count of samples and the spread of frames measure the same scatter.
         of_spans.unwrap_or(self.per_unit * value).max(self.relative * value * value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slow_samples_set_the_noise_once_they_hold_a_tenth_of_the_time() {
+        assert_eq!(heavy_weight([(7000, 7000), (0, 9000), (300, 1500)].into_iter()), 5.0);
+        assert_eq!(heavy_weight([(7000, 7000), (1, 50)].into_iter()), 1.0);
+        assert_eq!(heavy_weight([(0, 9000)].into_iter()), 0.0);
     }
 }

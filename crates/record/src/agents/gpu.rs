@@ -16,6 +16,8 @@ pub struct Gpus {
     pattern: Option<Regex>,
     /// How many more kernels are wanted.
     kernels_left: Option<u64>,
+    /// How many times work has been handed to a GPU.
+    pub launches: u64,
     pub sampled: Sampled,
     /// The series of exact counters.
     series: HashMap<Series, SeriesId>,
@@ -186,7 +188,8 @@ impl GpuNames {
                 }
             }
             Message::Outstanding { change } => {
-                self.outstanding = self.outstanding.saturating_add(change)
+                self.outstanding = self.outstanding.saturating_add(change);
+                gpus.launches += u64::from(change > 0);
             }
             _ => {}
         }

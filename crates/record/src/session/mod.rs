@@ -15,6 +15,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use crate::agents::Agents;
 use crate::launch::Child;
 use crate::signals::{Request, Signals};
+use crate::thinning::Thinning;
 use crate::watch::Watch;
 use crate::window::Window;
 use crate::{Error, Options, Outcome, Recording};
@@ -39,6 +40,8 @@ struct Session {
     recording: Recording,
     sampler: Option<Sampler>,
     named_events: Vec<EventId>,
+    /// While CPU samples may yet be thinned.
+    thinning: Option<Thinning>,
     channel: Option<Channel>,
     agents: Agents,
     watch: Watch,
@@ -88,12 +91,28 @@ impl Session {
             {
                 return None;
             }
+            let launches = self.agents.gpus.launches;
+            if let Some(thinning) = self.thinning.take_if(|it| it.is_due(now, launches)) {
+                self.thin(thinning.period, now);
+            }
             if now >= next_flush {
                 self.flush();
                 next_flush = now + FLUSH_INTERVAL;
             }
             self.sleep(now);
         }
+    }
+
+    /// Samples CPU time every `period` from `now` on.
+    fn thin(&mut self, period: u64, now: Time) {
+        self.channel.iter().for_each(|channel| channel.owner.region().set_thinned());
+        self.sampler.iter_mut().for_each(|sampler| sampler.slow_down(!self.window.is_open()));
+        self.recording.cpu.set_period(period);
+        self.recording.writer.note(format!(
+            "From {:.1} s on, the CPU was sampled {:.0} times a second, so as not to slow the many GPU launches. --frequency fixes the rate.",
+            (now - self.start) as f64 / 1e9,
+            1e9 / period as f64,
+        ));
     }
 
     fn sleep(&self, round_start: Time) {
@@ -167,7 +186,8 @@ impl Session {
         sampler.drain(until, |time, event, record| {
             match (converter.convert(time, record, &FORMAT, writer), record) {
                 (Converted::Sample(observed), Record::Sample(sample)) if event == 0 => {
-                    cpu.outside_sample(sample.task.tid, time, observed, converter.kernel_frames());
+                    let frames = converter.kernel_frames();
+                    cpu.outside_sample(sample.task.tid, time, sample.period, observed, frames);
                     self.programs
                         .entry(converter.tasks.process_of(observed.thread))
                         .and_modify(|samples| *samples = samples.saturating_add(1));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use emberline_capture::{Event, EventRole, Run, Unit};
-use emberline_channel::{Clock, ClockMap, Owner, Receiver, Settings, monotonic};
+use emberline_channel::{Clock, ClockMap, Owner, Receiver, Settings, THINNING, monotonic};
 use emberline_perf::Converter;
 use emberline_perf::live::{OpenError, Sampler, Start};
 use emberline_symbols::{Catalog, Origin};
@@ -15,6 +15,7 @@ use super::{Channel, Session};
 use crate::agents::{Agents, Sampled};
 use crate::launch::{self, Child, Obstacle};
 use crate::signals::Signals;
+use crate::thinning::Thinning;
 use crate::watch::Watch;
 use crate::window::Window;
 use crate::{Error, Options, Recording, Target, cpu, output};
@@ -62,13 +63,14 @@ fn launch(
     let sampled = counting.map(|counting| Sampled::start(&counting.names, &program));
 
     let begins_paused = !Window::new(0, options.delay, options.duration, options.paused).is_open();
-    let sampler =
-        Sampler::new(options.settings.sample_period, &options.events).and_then(|mut sampler| {
-            sampler
-                .follow(child.pid, Start::AtExec, begins_paused)
-                .map_err(OpenError::Denied)
-                .map(|()| sampler)
-        });
+    let period = options.settings.sample_period;
+    let slow_period = options.may_thin.then_some(THINNING * period);
+    let sampler = Sampler::new(period, slow_period, &options.events).and_then(|mut sampler| {
+        sampler
+            .follow(child.pid, Start::AtExec, begins_paused)
+            .map_err(OpenError::Denied)
+            .map(|()| sampler)
+    });
     let (sampler, denial) = match sampler {
         Ok(sampler) => (Some(sampler), None),
         Err(error) if options.events.is_empty() => (None, Some(error)),
@@ -117,6 +119,7 @@ fn launch(
         return Err(Error::Program(name, error));
     }
     launch::release_standard_streams();
+    session.thinning = slow_period.map(Thinning::new);
     (session.channel, session.child) =
         (Some(Channel { receiver: Receiver::new(owner.region(), clock), owner }), Some(child));
     Ok((path, session))
@@ -132,7 +135,7 @@ fn attach(pid: u32, options: &Options, signals: Signals) -> Result<(PathBuf, Ses
     let command =
         text("cmdline").map_err(failed)?.split_terminator('\0').map(String::from).collect();
     raise_file_limit();
-    let mut sampler = Sampler::new(options.settings.sample_period, &options.events)?;
+    let mut sampler = Sampler::new(options.settings.sample_period, None, &options.events)?;
     let begins_paused = !Window::new(0, options.delay, options.duration, options.paused).is_open();
     let entries = std::fs::read_dir(format!("/proc/{pid}/task")).map_err(failed)?;
     let tids: Vec<u32> =
@@ -215,6 +218,7 @@ impl Session {
                 cpu,
             },
             sampler,
+            thinning: None,
             channel: None,
             child: None,
             attached: None,

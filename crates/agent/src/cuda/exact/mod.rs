@@ -24,7 +24,7 @@ pub use streams::Event;
 use streams::Streams;
 
 use super::callbacks::Call;
-use super::records::{self, Launched};
+use super::launches::{self, Launched};
 use super::{Handle, Tracer};
 use crate::gpu::{self, lock};
 
@@ -246,7 +246,7 @@ impl Exact {
         if self
             .with_hardware(tracer, state, |repeats, hardware| repeats.before(launch, hardware))?
         {
-            records::count(call.correlation, false);
+            launches::count(call.correlation, false);
             return Some(Way::InPass);
         }
         if !(may_replay || needs_trial)
@@ -259,7 +259,7 @@ impl Exact {
             return Some(Way::OnTrial(function));
         }
         self.with_hardware(tracer, state, |_, hardware| hardware.begin_replay())?;
-        records::count(call.correlation, true);
+        launches::count(call.correlation, true);
         Some(Way::Replayed(function, launch, Instant::now()))
     }
 
