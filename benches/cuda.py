@@ -2,17 +2,26 @@
 
 Targets: half of the time that Proton adds, and a fifth of what Nsight Systems adds.
 Arguments choose among the profilers.
+
+A shared host changes speed from one second to the next, and from core to core, by more than the
+profilers cost. So all the programs run at once, and take turns of a few steps on the same cores.
 """
 
 import importlib.util
 import json
+import os
+import random
 import shutil
+import statistics
+import subprocess
 import sys
 from pathlib import Path
 
 from measure import ROOT, ROUNDS, SCRATCH, WORKLOADS, Command, output, record, table
 
 TRAIN: Command = [sys.executable, WORKLOADS / "train.py"]
+BARE: Command = [*TRAIN, "bare", "turns"]
+COPIES, TURNS = 2, 6 * ROUNDS
 
 
 def floor() -> Command:
@@ -23,35 +32,72 @@ def floor() -> Command:
     source, headers = ROOT / "benches/cupti_floor.cpp", cupti.parent.parent / "include"
     options = ["-shared", "-Xcompiler=-fPIC", f"-I{headers}", f"-Xlinker={cupti}"]
     output(["nvcc", *options, source, "-o", "floor.so"])
-    return ["env", f"CUDA_INJECTION64_PATH={SCRATCH}/floor.so", *TRAIN]
+    return ["env", f"CUDA_INJECTION64_PATH={SCRATCH}/floor.so", *BARE]
 
 
-def step_ms(command: Command) -> float:
-    lines = output(["timeout", "-s", "KILL", "120", *command]).splitlines()
-    return float(json.loads(next(line for line in lines if "step_ms" in line))["step_ms"])
+class Trainer:
+    """A run of train.py that waits for its turn."""
+
+    def __init__(self, command: Command) -> None:
+        self.child = subprocess.Popen(
+            ["timeout", "-s", "KILL", str(120 * ROUNDS), *map(str, command)],
+            cwd=SCRATCH,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.threads: list[int] = []
+
+    def read(self, key: str) -> float:
+        assert self.child.stdout
+        return float(json.loads(next(line for line in self.child.stdout if key in line))[key])
+
+    def find_threads(self) -> None:
+        """Waits for the warm-up. Then the forward and the backward pass each have a thread."""
+        pid = int(self.read("pid"))
+        names = Path(f"/proc/{pid}/task").glob("*/comm")
+        backward = next(name for name in names if name.read_text().startswith("pt_autograd"))
+        self.threads = [pid, int(backward.parent.name)]
+
+    def step_ms(self, cores: list[int]) -> float:
+        assert self.child.stdin
+        for thread, core in zip(self.threads, cores, strict=True):
+            os.sched_setaffinity(thread, {core})
+        print(file=self.child.stdin, flush=True)
+        return self.read("step_ms")
 
 
 def main() -> None:
     commands: dict[str, Command] = {
         "floor": floor(),
-        "Emberline": record("train.ember", *TRAIN),
-        "Proton": [*TRAIN, "proton-stacks"],
+        "Emberline": record(".", *BARE),
+        "999Hz": record(".", "--frequency", "999", *BARE),
+        "Proton": [*TRAIN, "proton-stacks", "turns"],
     }
     if shutil.which("nsys"):
-        options = "-t cuda --cudabacktrace=kernel:0 --python-backtrace=cuda -f true -o train"
-        commands["Nsight"] = ["nsys", "profile", *options.split(), *TRAIN]
-    commands = {"bare": TRAIN} | {name: commands[name] for name in sys.argv[1:] or commands}
-    rounds = [[step_ms(command) for command in commands.values()] for _ in range(ROUNDS)]
-    times = dict(zip(commands, zip(*rounds, strict=True), strict=True))
-    # Other work on the host only ever slows a run, and by more than the profilers do.
-    bare = min(times["bare"])
-    table(
-        ["train.py", "ms a step", "added to the fastest"],
-        (
-            [name, ", ".join(f"{ms:.2f}" for ms in runs), f"{min(runs) - bare:.2f}"]
-            for name, runs in times.items()
-        ),
-    )
+        options = "-t cuda --cudabacktrace=kernel:0 --python-backtrace=cuda -f true -o train%p"
+        commands["Nsight"] = ["nsys", "profile", *options.split(), *BARE]
+    commands = {"bare": BARE} | {name: commands[name] for name in sys.argv[1:] or commands}
+    trainers = [(name, Trainer(commands[name])) for name in commands for _ in range(COPIES)]
+    for _, trainer in trainers:
+        trainer.find_threads()
+    chance, turns = random.Random(0), []
+    for _ in range(TURNS):
+        cores, times = (
+            chance.sample(sorted(os.sched_getaffinity(0)), 2),
+            dict.fromkeys(commands, 0.0),
+        )
+        for name, trainer in chance.sample(trainers, len(trainers)):
+            times[name] += trainer.step_ms(cores) / COPIES
+        turns.append(times)
+    rows = []
+    for name in commands:
+        low, middle, high = statistics.quantiles([turn[name] - turn["bare"] for turn in turns])
+        step = statistics.median(turn[name] for turn in turns)
+        rows.append([name, f"{step:.2f}", f"{middle:.2f}", f"{low:.2f} to {high:.2f}"])
+    table(["train.py", "ms a step", "added, median of turns", "quartiles"], rows)
+    for _, trainer in trainers:
+        trainer.child.communicate()
 
 
 if __name__ == "__main__":
