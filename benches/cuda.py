@@ -21,7 +21,8 @@ from measure import ROOT, ROUNDS, SCRATCH, WORKLOADS, Command, output, record, t
 
 TRAIN: Command = [sys.executable, WORKLOADS / "train.py"]
 BARE: Command = [*TRAIN, "bare", "turns"]
-COPIES, TURNS = 2, 6 * ROUNDS
+# Two runs of one command also differ, for as long as they live.
+COPIES, TURNS = ROUNDS, 20
 
 
 def floor() -> Command:
@@ -40,7 +41,7 @@ class Trainer:
 
     def __init__(self, command: Command) -> None:
         self.child = subprocess.Popen(
-            ["timeout", "-s", "KILL", str(120 * ROUNDS), *map(str, command)],
+            ["timeout", "-s", "KILL", str(60 + 60 * COPIES), *map(str, command)],
             cwd=SCRATCH,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

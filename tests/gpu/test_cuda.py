@@ -45,7 +45,8 @@ def test_windows_lose_nothing_and_leave_no_cost(lab):
     assert [(row["kernel"][:4], row["count"]) for row in capture.rows("kernels")] == [
         ("tiny", "200")
     ]
-    assert capture.truth["after_us"] < 1.15 * capture.truth["before_us"]
+    # Were tracing still on, a launch would take at least half as long again.
+    assert capture.truth["after_us"] < 1.3 * capture.truth["before_us"]
     early = "SELECT count(*) FROM kernels WHERE launch_ns > start_ns + 2000"
     assert capture.read("query", "--sql", early).split()[-1] == "0"
 

@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use emberline_capture::PoolKind;
 use emberline_channel::{Message, Origin, StackRef, Step};
@@ -19,9 +20,13 @@ const GPU: u8 = 1;
 
 /// The latest call of `backward()`.
 static BACKWARD: Mutex<Option<Origin>> = Mutex::new(None);
+/// Counts those calls, so that the lock need not be taken for each kernel and tensor.
+static BACKWARD_CALLS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     static IS_AUTOGRAD: Cell<Option<bool>> = const { Cell::new(None) };
+    /// The count of calls at which this thread last read the latest one, and that one.
+    static SEEN: Cell<(u64, Option<Origin>)> = const { Cell::new((0, None)) };
     /// The call that the recorder believes this thread's tensors to be made for.
     static ANNOUNCED: Cell<StackRef> = const { Cell::new(StackRef { stream: 0, stack: 0 }) };
 }
@@ -35,7 +40,11 @@ pub fn backward_caller() -> Option<Origin> {
         IS_AUTOGRAD.set(Some(is_autograd));
         is_autograd
     });
-    is_autograd.then(|| *lock(&BACKWARD))?
+    let calls = is_autograd.then(|| BACKWARD_CALLS.load(Ordering::Acquire))?;
+    if SEEN.get().0 != calls {
+        SEEN.set((calls, *lock(&BACKWARD)));
+    }
+    SEEN.get().1
 }
 
 /// Tells the recorder which call this thread's next allocations are made for.
@@ -106,6 +115,7 @@ pytorch_hooks! {
             if backward_caller().is_none() {
                 let origin = gpu::origin();
                 *lock(&BACKWARD) = Some(origin);
+                BACKWARD_CALLS.fetch_add(1, Ordering::Release);
             }
         });
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub const SAMPLE_SIGNAL: libc::c_int = libc::SIGURG;
 
 /// Thinned samples are so many times further apart.
-pub const THINNING: u64 = 5;
+pub const THINNING: u64 = 10;
 
 /// What caused a sample from inside.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -21,7 +21,7 @@ use crate::thread;
 
 /// Tells our timers from the program's.
 const TIMER_MARK: usize = 0x656d_6265_726c_696e;
-/// Beside a perf trigger, the timer only has to catch long system calls.
+/// Beside a perf trigger, the timer only has to catch system calls of two periods or more.
 const KERNEL_TIMER_PERIOD: u64 = 8_000_000;
 /// The `si_code` of a signal from a descriptor: `POLL_IN` to `POLL_HUP`.
 const FROM_DESCRIPTOR: std::ops::RangeInclusive<c_int> = 1..=6;
@@ -80,7 +80,7 @@ pub fn start_thread() {
 fn start_triggers(link: &Link, state: &ThreadState) {
     let (tid, period) = (rustix::thread::gettid().as_raw_nonzero().get(), link.sample_period());
     let event = link.settings.has_perf_events.then(|| start_event(tid, period)).flatten();
-    let timer_period = if event.is_some() { period.max(KERNEL_TIMER_PERIOD) } else { period };
+    let timer_period = if event.is_some() { KERNEL_TIMER_PERIOD.max(2 * period) } else { period };
     state.event.set(event.unwrap_or_default());
     state.timer.set(start_timer(tid, timer_period).map_or(0, |timer| timer + 1));
     state.pid.set(std::process::id());

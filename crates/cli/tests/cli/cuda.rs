@@ -84,9 +84,9 @@ fn cpu_samples_thin_out_after_many_launches_and_times_stay_true() {
         let (time, samples) = (recorded.folded("cpu-time"), recorded.folded("samples"));
         assert_near(time.under(&["before_launches"]) as f64, 3e8, 4e7, &format!("{time}"));
         assert_near(time.under(&["after_launches"]) as f64, 6e8, 6e7, &format!("{time}"));
-        let expected = if is_thinned { 120.0 } else { 600.0 };
+        let expected = if is_thinned { 60.0 } else { 600.0 };
         let count = samples.under(&["after_launches"]) as f64;
         assert_near(count, expected, expected / 4.0, &format!("{words:?}"));
-        assert_eq!(recorded.remarks().contains("sampled 200 times a second"), is_thinned);
+        assert_eq!(recorded.remarks().contains("sampled 100 times a second"), is_thinned);
     }
 }
