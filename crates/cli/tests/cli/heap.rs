@@ -102,10 +102,13 @@ fn linked_and_preloaded_allocators_are_seen() {
 
 #[test]
 fn what_a_forked_child_inherits_is_not_called_unexplained() {
-    let script = "import os, time\nheld = b'x' * (200 << 20)\nif os.fork(): os.wait()\nelse: time.sleep(0.5)";
+    let script = "import os, time\nheld = b'x' * (200 << 20)\nif os.fork(): os.wait()\nelse:\n time.sleep(1)\n more = b'y' * (1 << 20)\n time.sleep(0.5)";
     let python = need!(program("python3"), "there is no Python");
-    let remarks = Lab::new().record(&["--heap", &python, "-c", script]).remarks();
+    let recorded = Lab::new().record(&["--heap", &python, "-c", script]);
+    let remarks = recorded.remarks();
     assert!(remarks.contains("of heap is held") && !remarks.contains("explains only"), "{remarks}");
+    let late = recorded.run(&["report", "--from", "0.9s"]);
+    assert!(!late.contains("explains only"), "{late}");
 }
 
 #[test]

@@ -135,7 +135,9 @@ fn greatest(selection: &Selection, name: &str) -> HashMap<ProcessId, u64> {
 
 /// The processes with the most resident memory.
 pub(super) fn resident<'a>(selection: &Selection<'a>) -> Vec<Resident<'a>> {
-    let (tables, inherited) = (selection.tables, greatest(selection, "resident-inherited"));
+    // What a process began with is still there in a range that leaves out its beginning.
+    let inherited = greatest(&selection.profile.all(), "resident-inherited");
+    let tables = selection.tables;
     let mut peaks = Vec::from_iter(greatest(selection, "resident-anonymous"));
     peaks.sort_by_key(|&(process, peak)| (u64::MAX - peak, process));
     let describe = |(id, peak): (ProcessId, u64)| {
