@@ -7,18 +7,22 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use emberline_capture::{Id, ProcessId, RunId};
 use emberline_profile::Selection;
 use foldhash::HashMap;
 use parquet::basic::Compression;
-use parquet::data_type::{ByteArray, ByteArrayType, DoubleType, Int64Type};
-use parquet::file::properties::WriterProperties;
-use parquet::file::writer::SerializedFileWriter;
+use parquet::column::writer::{ColumnCloseResult, ColumnWriter, get_column_writer};
+use parquet::data_type::ByteArray;
+use parquet::file::properties::{WriterProperties, WriterPropertiesPtr};
+use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
 use parquet::schema::parser::parse_message_type;
+use parquet::schema::types::ColumnDescPtr;
+use rayon::prelude::*;
 
 use super::tables::{Source, TABLES, Table, Type, Value, hash};
 
-/// With so many rows in memory, all are written.
+/// With so many rows of a table in memory, all are written.
 const MOST_ROWS: usize = 1 << 19;
 
 /// The rows of one recording and one rank. Those with no rank have -1.
@@ -37,6 +41,8 @@ struct Column {
     integers: Vec<i64>,
     reals: Vec<f64>,
     texts: Vec<ByteArray>,
+    /// Equal texts share their bytes.
+    distinct: HashMap<Box<str>, ByteArray>,
 }
 
 /// `name` as part of a path, with the escapes that Hive's partitions have.
@@ -79,52 +85,67 @@ fn partitions(selection: &Selection) -> (Vec<Partition>, Vec<usize>) {
 
 /// Writes every table that has rows into `folder`, as the run called `run`.
 pub fn write(selection: &Selection, folder: &Path, run: &str) -> io::Result<()> {
-    let (source, (mut partitions, of_process)) =
-        (Source::new(selection, true), partitions(selection));
+    let source = Source::new(selection, true);
     std::fs::create_dir_all(folder)?;
-    for table in &TABLES {
-        let folder = folder.join(table.name).join(format!("run={}", escaped(run)));
-        partitions.iter_mut().try_for_each(|partition| partition.begin(table, &folder))?;
-        let (mut rows, mut result) = (0, Ok(()));
-        let mut texts = HashMap::<Box<str>, ByteArray>::default();
-        (table.rows)(&source, &mut |process: ProcessId, row| {
-            if result.is_err() {
-                return;
-            }
-            for (column, value) in
-                partitions[of_process[process.index()]].columns.iter_mut().zip(row)
-            {
-                column.push(*value, &mut texts);
-            }
-            rows += 1;
-            if rows % MOST_ROWS == 0 {
-                result =
-                    partitions.iter_mut().try_for_each(|partition| partition.write(table, &folder));
-                texts.clear();
-            }
-        });
-        result?;
-        partitions.iter_mut().try_for_each(|partition| partition.write(table, &folder))?;
-    }
-    Ok(())
+    TABLES.par_iter().with_max_len(1).try_for_each(|table| {
+        write_table(&source, table, &folder.join(table.name).join(format!("run={}", escaped(run))))
+    })
+}
+
+fn write_table(source: &Source, table: &Table, folder: &Path) -> io::Result<()> {
+    let (mut partitions, of_process) = partitions(source.selection);
+    partitions.iter_mut().try_for_each(|partition| partition.begin(table, folder))?;
+    let write_all = |partitions: &mut [Partition]| {
+        partitions.par_iter_mut().try_for_each(|partition| partition.write(table, folder))
+    };
+    let (mut rows, mut result) = (0, Ok(()));
+    (table.rows)(source, &mut |process: ProcessId, row| {
+        if result.is_err() {
+            return;
+        }
+        for (column, value) in partitions[of_process[process.index()]].columns.iter_mut().zip(row) {
+            column.push(*value);
+        }
+        rows += 1;
+        if rows % MOST_ROWS == 0 {
+            result = write_all(&mut partitions);
+        }
+    });
+    result.and_then(|()| write_all(&mut partitions))
 }
 
 impl Column {
-    /// Equal `texts` share their bytes.
-    fn push(&mut self, value: Value, texts: &mut HashMap<Box<str>, ByteArray>) {
+    fn push(&mut self, value: Value) {
         self.present.push((!matches!(value, Value::Null)).into());
         match value {
             Value::Null => {}
             Value::Integer(number) => self.integers.push(number),
             Value::Real(number) => self.reals.push(number),
             Value::Text(text) => {
-                let known = texts.get(text).cloned();
-                self.texts
-                    .push(known.unwrap_or_else(|| {
-                        texts.entry(text.into()).or_insert(text.into()).clone()
-                    }));
+                let known = self.distinct.get(text).cloned();
+                self.texts.push(known.unwrap_or_else(|| {
+                    self.distinct.entry(text.into()).or_insert(text.into()).clone()
+                }));
             }
         }
+    }
+
+    fn encode(
+        self,
+        about: &ColumnDescPtr,
+        properties: &WriterPropertiesPtr,
+    ) -> parquet::errors::Result<(Bytes, ColumnCloseResult)> {
+        let (mut bytes, present) = (TrackedWrite::new(Vec::new()), Some(&*self.present));
+        let pages = Box::new(SerializedPageWriter::new(&mut bytes));
+        let mut writer = get_column_writer(about.clone(), properties.clone(), pages);
+        match &mut writer {
+            ColumnWriter::Int64ColumnWriter(to) => to.write_batch(&self.integers, present, None),
+            ColumnWriter::DoubleColumnWriter(to) => to.write_batch(&self.reals, present, None),
+            ColumnWriter::ByteArrayColumnWriter(to) => to.write_batch(&self.texts, present, None),
+            _ => unreachable!("the schema has no other type"),
+        }?;
+        let closed = writer.close()?;
+        Ok((bytes.into_inner()?.into(), closed))
     }
 }
 
@@ -166,24 +187,12 @@ impl Partition {
             Arc::new(schema),
             Arc::new(properties),
         )?;
+        let (schema, properties) = (file.schema_descr(), file.properties());
+        let encoded = (self.columns.par_iter_mut().zip(schema.columns()).with_max_len(1))
+            .map(|(column, about)| std::mem::take(column).encode(about, properties))
+            .collect::<Result<Vec<_>, _>>()?;
         let mut group = file.next_row_group()?;
-        for (column, (_, kind)) in self.columns.iter_mut().map(std::mem::take).zip(table.columns())
-        {
-            let Some(mut writer) = group.next_column()? else { break };
-            let present = Some(&*column.present);
-            match kind {
-                Type::Integer => {
-                    writer.typed::<Int64Type>().write_batch(&column.integers, present, None)
-                }
-                Type::Real => {
-                    writer.typed::<DoubleType>().write_batch(&column.reals, present, None)
-                }
-                Type::Text => {
-                    writer.typed::<ByteArrayType>().write_batch(&column.texts, present, None)
-                }
-            }?;
-            writer.close()?;
-        }
+        encoded.into_iter().try_for_each(|(bytes, about)| group.append_column(&bytes, about))?;
         group.close()?;
         file.close()?;
         self.files += 1;
