@@ -11,6 +11,7 @@ use emberline_capture::Launch;
 use emberline_formats::gpu_binary::{self, CodeObject};
 use emberline_formats::text::printable;
 use emberline_symbols::{FileBytes, demangle};
+use regex_lite::Regex;
 use serde_json::json;
 
 use super::kernels::{LAUNCH_COLUMNS, launch_cells};
@@ -24,6 +25,9 @@ pub struct Inspect {
     /// Threads in a block [default: what the kernel requires, or else up to 256]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
     block: Option<u32>,
+    /// Only the kernels whose name matches, and with --disassemble the modules that hold them
+    #[arg(long, value_name = "REGEX")]
+    kernel: Option<Regex>,
     /// Print JSON
     #[arg(long, conflicts_with_all = ["csv", "disassemble"])]
     json: bool,
@@ -45,9 +49,14 @@ struct Row {
 impl Inspect {
     pub fn run(self) -> Result<()> {
         write_to(None, |output| {
-            let (mut rows, mut outcome) = (Vec::new(), Ok(()));
+            let (mut rows, mut passed_over, mut outcome) = (Vec::new(), 0, Ok(()));
             for path in files(&self.binary).with_context(|| self.binary.display().to_string())? {
-                let mut found = |code: CodeObject| {
+                let mut found = |mut code: CodeObject| {
+                    if let Some(pattern) = &self.kernel {
+                        let before = code.kernels.len();
+                        code.kernels.retain(|kernel| pattern.is_match(&demangle(&kernel.symbol)));
+                        passed_over += before - code.kernels.len();
+                    }
                     if self.disassemble && outcome.is_ok() && !code.kernels.is_empty() {
                         outcome = disassemble(&code, output);
                     }
@@ -66,6 +75,9 @@ impl Inspect {
                     )?)
                 };
                 read().with_context(|| path.display().to_string())?;
+            }
+            if rows.is_empty() && passed_over > 0 {
+                bail!("no kernel of {} matches --kernel", self.binary.display());
             }
             if rows.is_empty() {
                 bail!(

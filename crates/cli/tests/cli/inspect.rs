@@ -136,3 +136,13 @@ fn nvidia_figures_equal_the_assemblers() {
     }
     assert!(lab.error(&["inspect", "/bin/sh"]).contains("holds no kernel"));
 }
+
+#[test]
+fn a_pattern_chooses_kernels_by_their_demangled_names() {
+    let (lab, path) = (Lab::new(), project("tests/fixtures/tile-zstd.fatbin"));
+    let path = path.to_str().unwrap();
+    assert_eq!(kernels(&lab, &["--kernel", r"^tiled\(float", path]).len(), 3);
+    // No disassembler is run, so none is needed.
+    let message = lab.error(&["inspect", "--disassemble", "--kernel", "gemm", path]);
+    assert!(message.contains("matches --kernel"), "{message}");
+}
