@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use emberline_capture::{Id, ProcessId, RunId};
 use emberline_profile::Selection;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parquet::basic::Compression;
 use parquet::column::writer::{ColumnCloseResult, ColumnWriter, get_column_writer};
 use parquet::data_type::ByteArray;
@@ -22,8 +22,9 @@ use rayon::prelude::*;
 
 use super::tables::{Source, TABLES, Table, Type, Value, hash};
 
-/// With so many rows of a table in memory, all are written.
+/// With so many rows of a table in memory, or so many bytes of text, all are written.
 const MOST_ROWS: usize = 1 << 19;
+const MOST_TEXT: usize = 32 << 20;
 
 /// The rows of one recording and one rank. Those with no rank have -1.
 struct Partition {
@@ -42,7 +43,7 @@ struct Column {
     reals: Vec<f64>,
     texts: Vec<ByteArray>,
     /// Equal texts share their bytes.
-    distinct: HashMap<Box<str>, ByteArray>,
+    distinct: HashSet<Bytes>,
 }
 
 /// `name` as part of a path, with the escapes that Hive's partitions have.
@@ -98,34 +99,38 @@ fn write_table(source: &Source, table: &Table, folder: &Path) -> io::Result<()> 
     let write_all = |partitions: &mut [Partition]| {
         partitions.par_iter_mut().try_for_each(|partition| partition.write(table, folder))
     };
-    let (mut rows, mut result) = (0, Ok(()));
+    let (mut rows, mut text, mut result) = (0, 0, Ok(()));
     (table.rows)(source, &mut |process: ProcessId, row| {
         if result.is_err() {
             return;
         }
         for (column, value) in partitions[of_process[process.index()]].columns.iter_mut().zip(row) {
-            column.push(*value);
+            column.push(*value, &mut text);
         }
         rows += 1;
-        if rows % MOST_ROWS == 0 {
-            result = write_all(&mut partitions);
+        if rows == MOST_ROWS || text >= MOST_TEXT {
+            (rows, text, result) = (0, 0, write_all(&mut partitions));
         }
     });
     result.and_then(|()| write_all(&mut partitions))
 }
 
 impl Column {
-    fn push(&mut self, value: Value) {
+    /// Adds the length of a new text to `bytes`.
+    fn push(&mut self, value: Value, bytes: &mut usize) {
         self.present.push((!matches!(value, Value::Null)).into());
         match value {
             Value::Null => {}
             Value::Integer(number) => self.integers.push(number),
             Value::Real(number) => self.reals.push(number),
             Value::Text(text) => {
-                let known = self.distinct.get(text).cloned();
-                self.texts.push(known.unwrap_or_else(|| {
-                    self.distinct.entry(text.into()).or_insert(text.into()).clone()
-                }));
+                let shared = self.distinct.get(text.as_bytes()).cloned().unwrap_or_else(|| {
+                    let new = Bytes::copy_from_slice(text.as_bytes());
+                    *bytes += new.len();
+                    self.distinct.insert(new.clone());
+                    new
+                });
+                self.texts.push(shared.into());
             }
         }
     }

@@ -17,8 +17,9 @@ const MOST_NODES: usize = 4000;
 pub const RESOLUTION: u32 = 5000;
 /// For how many functions of each metric it has callers and callees.
 const MOST_FUNCTIONS: usize = 40;
-/// How many questions are answered at once.
-const AT_ONCE: usize = 8;
+
+/// With no `<`, no name can end the element that holds it.
+const LESS: &str = "\\u003c";
 
 /// Only our own script and style may run, and nothing may be fetched but from `connect`.
 fn html(connect: &str, answers: &str) -> Result<String> {
@@ -47,40 +48,24 @@ pub fn served() -> Result<String> {
 /// Answers in order of their worth, for as long as they fit.
 struct Answers {
     viewer: &'static Viewer,
-    entries: Vec<String>,
-    bytes: usize,
+    /// A JSON array, but for its end.
+    entries: String,
 }
 
 impl Answers {
-    /// Asks until the page is full, and gives the answers, whether or not they fit.
-    fn add(&mut self, questions: &[(Topic, Question)]) -> Result<Vec<String>> {
-        let (viewer, mut answers) = (self.viewer, Vec::new());
-        let ask = |asked @ (topic, question): &(Topic, Question)| -> Result<_> {
-            let answer = viewer.answer(*topic, question)?;
-            // With no `<`, no name can end the element that holds it.
-            let entry = format!("[{},{answer}]", serde_json::to_string(asked)?);
-            Ok((entry.replace('<', "\\u003c"), answer))
-        };
-        for some in questions.chunks(AT_ONCE) {
-            if self.bytes > MOST_BYTES / 32 * 31 {
-                break;
-            }
-            // A pool's thread could take up a question while it builds the tree that this waits for.
-            let results: Vec<_> = std::thread::scope(|scope| {
-                let threads: Vec<_> = some.iter().map(|one| scope.spawn(|| ask(one))).collect();
-                threads.into_iter().map(|thread| thread.join()).collect()
-            });
-            for result in results {
-                let (entry, answer) =
-                    result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-                if self.bytes + entry.len() <= MOST_BYTES {
-                    self.bytes += entry.len();
-                    self.entries.push(entry);
-                }
-                answers.push(answer);
-            }
+    fn add(&mut self, topic: Topic, question: &Question) -> Result<String> {
+        let answer = self.viewer.answer(topic, question)?;
+        let (asked, before) = (serde_json::to_string(&(topic, question))?, self.entries.len());
+        self.entries.push(if before == 0 { '[' } else { ',' });
+        self.entries.extend(["[", &asked.replace('<', LESS), ",", &answer.replace('<', LESS), "]"]);
+        if self.entries.len() > MOST_BYTES {
+            self.entries.truncate(before);
         }
-        Ok(answers)
+        Ok(answer)
+    }
+
+    fn is_full(&self) -> bool {
+        self.entries.len() > MOST_BYTES / 32 * 31
     }
 }
 
@@ -94,33 +79,47 @@ struct Listed {
     rows: Vec<Named>,
 }
 
+fn names(list: &[Named]) -> impl Iterator<Item = String> {
+    list.iter().map(|one| one.name.clone())
+}
+
 pub fn standalone(viewer: &'static Viewer) -> Result<String> {
-    use Topic::*;
-    let mut answers = Answers { viewer, entries: Vec::new(), bytes: 0 };
-    let first = [Metrics, About, Summary, Kernels, Frames, Memory];
-    let first = answers.add(&first.map(|topic| (topic, Question::default())))?;
-    let metrics: Vec<Named> = serde_json::from_str(&first[0])?;
-    let of_each_metric = |topic, like: Question| -> Vec<_> {
-        let nodes = Some(MOST_NODES);
-        let question = |name: &str| Question { metric: Some(name.into()), nodes, ..like.clone() };
-        metrics.iter().map(|metric| (topic, question(&metric.name))).collect()
+    let mut answers = Answers { viewer, entries: String::new() };
+    let plain = Question::default();
+    for topic in [Topic::About, Topic::Summary, Topic::Kernels, Topic::Frames, Topic::Memory] {
+        answers.add(topic, &plain)?;
+    }
+    let metrics: Vec<Named> = serde_json::from_str(&answers.add(Topic::Metrics, &plain)?)?;
+    let questions = |by| {
+        let question = move |metric| Question {
+            metric: Some(metric),
+            by,
+            nodes: Some(MOST_NODES),
+            ..Question::default()
+        };
+        names(&metrics).map(question)
     };
     for by in [By::Function, By::Line, By::Address] {
-        let plain = Question { by, ..Question::default() };
-        let lists = of_each_metric(Functions, plain.clone());
-        let listed = answers.add(&lists)?;
+        let mut functions = Vec::new();
         for (inverted, swapped) in [(false, false), (true, false), (false, true), (true, true)] {
-            if !swapped || viewer.has_baseline() {
-                answers
-                    .add(&of_each_metric(Flame, Question { inverted, swapped, ..plain.clone() }))?;
+            for question in questions(by).filter(|_| !swapped || viewer.has_baseline()) {
+                if answers.is_full() {
+                    break;
+                }
+                answers.add(Topic::Flame, &Question { inverted, swapped, ..question.clone() })?;
+                if !inverted && !swapped {
+                    let listed: Listed =
+                        serde_json::from_str(&answers.add(Topic::Functions, &question)?)?;
+                    let named = |name| Question { function: Some(name), ..question.clone() };
+                    functions.extend(names(&listed.rows).take(MOST_FUNCTIONS).map(named));
+                }
             }
         }
-        for ((_, question), listed) in lists.iter().zip(listed).filter(|_| by == By::Function) {
-            let rows = serde_json::from_str::<Listed>(&listed)?.rows.into_iter();
-            let about = |row: Named| Question { function: Some(row.name), ..question.clone() };
-            let questions = rows.take(MOST_FUNCTIONS).map(|row| (Function, about(row)));
-            answers.add(&Vec::from_iter(questions))?;
+        for question in functions.iter().filter(|_| by == By::Function) {
+            if !answers.is_full() {
+                answers.add(Topic::Function, question)?;
+            }
         }
     }
-    html("none", &format!("[{}]", answers.entries.join(",")))
+    html("none", &(answers.entries + "]"))
 }

@@ -7,6 +7,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
+use emberline_capture::FrameKind;
 use emberline_profile::diff::lasting_name;
 use emberline_profile::{
     CallTree, Grouping, Hotspot, Label, LabelId, Metric, NodeId, TreeOptions, hotspots,
@@ -175,9 +176,9 @@ pub fn metrics(viewer: &Viewer, question: &Question) -> Value {
 type Node = (String, usize, usize, Vec<u64>, Vec<u64>, Option<u64>);
 
 #[derive(Serialize)]
-struct Flame {
+struct Flame<'a> {
     metrics: Value,
-    labels: Vec<Value>,
+    labels: Vec<Description<'a>>,
     nodes: Vec<Node>,
     matched: Option<u64>,
 }
@@ -218,12 +219,21 @@ pub fn answer(viewer: &Viewer, question: &Question) -> Result<String> {
     Ok(serde_json::to_string(&Flame { metrics, labels, nodes, matched })?)
 }
 
-pub fn describe(label: &Label) -> Value {
-    json!({
-        "name": whole_name(&label.text),
-        "short": short(&without_folder(label)),
-        "kind": label.kind,
-        "where": if label.file.is_empty() { label.module } else { label.file },
-        "inlined": label.is_inlined,
-    })
+#[derive(Serialize)]
+pub struct Description<'a> {
+    name: Cow<'a, str>,
+    short: String,
+    kind: Option<FrameKind>,
+    r#where: &'a str,
+    inlined: bool,
+}
+
+pub fn describe<'a>(label: &'a Label) -> Description<'a> {
+    Description {
+        name: whole_name(&label.text),
+        short: short(&without_folder(label)).into(),
+        kind: label.kind,
+        r#where: if label.file.is_empty() { label.module } else { label.file },
+        inlined: label.is_inlined,
+    }
 }

@@ -43,7 +43,7 @@ pub fn list(viewer: &Viewer, question: &Question) -> Result<Value> {
         });
     }
     let row = |(label, [now, before]): &(&Label, [[u64; 2]; 2])| {
-        let mut row = describe(label);
+        let mut row = json!(describe(label));
         (row["own"], row["total"]) = (now[0].into(), now[1].into());
         if viewer.has_baseline() {
             (row["ownBefore"], row["totalBefore"]) = (before[0].into(), before[1].into());
@@ -65,7 +65,7 @@ pub fn details(viewer: &Viewer, question: &Question) -> Result<Value> {
         let mut values: Vec<_> = values.into_iter().collect();
         values.sort_unstable_by_key(|&(label, value)| (Reverse(value), label));
         let row = |&(label, value): &(LabelId, u64)| {
-            let mut row = describe(&calls.labels[label]);
+            let mut row = json!(describe(&calls.labels[label]));
             row["total"] = value.into();
             row
         };
