@@ -92,7 +92,19 @@ pub(crate) fn section<'a>(elf: &Elf<'a>, name: &str) -> Option<Cow<'a, [u8]>> {
     let data = elf.section_by_name(name)?.compressed_data().ok()?;
     let believable =
         data.uncompressed_size <= MOST_BYTES.min(1000 * (data.data.len() as u64 + 1000));
-    believable.then(|| data.decompress().ok())?
+    believable.then(|| match data.format {
+        object::CompressionFormat::Zlib => inflate(data.data, data.uncompressed_size as usize),
+        _ => data.decompress().ok(),
+    })?
+}
+
+/// Unpacking the C library's sections is the largest cost of a short recording.
+fn inflate(packed: &[u8], length: usize) -> Option<Cow<'static, [u8]>> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(length).ok()?;
+    bytes.resize(length, 0);
+    let written = libdeflater::Decompressor::new().zlib_decompress(packed, &mut bytes).ok()?;
+    (written == length).then_some(bytes.into())
 }
 
 pub(crate) fn build_id(bytes: &[u8]) -> Option<&[u8]> {

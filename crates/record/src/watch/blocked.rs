@@ -4,6 +4,9 @@
 //! It does not give the frame pointer. Where a frame needs that, it is worked out from the function's
 //! prologue, and believed only if it leads to a real call and on to the outermost frame.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
 use emberline_capture::{FrameId, FrameKind, Location, ProcessId, StackId, ThreadId, Writer};
 use emberline_perf::{Converter, Task, Unwinding};
 use emberline_symbols::{Resolved, StackPath};
@@ -33,16 +36,17 @@ pub(super) enum State {
     Blocked(Option<(u64, u64)>),
 }
 
-pub(super) fn state(task: Task) -> Option<State> {
-    let read = |file: &str| {
+/// A running thread will be asked again soon, so its file is `kept`. Opening costs more than reading.
+pub(super) fn state(task: Task, kept: &mut Option<File>) -> Option<State> {
+    let open = |file: &str| File::open(format!("/proc/{}/task/{}/{file}", task.pid, task.tid)).ok();
+    let read = |file: &File| {
         let mut bytes = [0; 512];
-        let file =
-            std::fs::File::open(format!("/proc/{}/task/{}/{file}", task.pid, task.tid)).ok()?;
-        let length = rustix::io::read(file, &mut bytes).ok()?;
+        let length = file.read_at(&mut bytes, 0).ok()?;
         Some(String::from_utf8_lossy(&bytes[..length]).into_owned())
     };
-    let Some(call) = read("syscall") else {
-        let is_running = read("stat")?.rsplit_once(") ")?.1.starts_with('R');
+    let file = kept.take().or_else(|| open("syscall"));
+    let Some(call) = file.as_ref().and_then(read) else {
+        let is_running = read(&open("stat")?)?.rsplit_once(") ")?.1.starts_with('R');
         return Some(if is_running { State::Running } else { State::Blocked(None) });
     };
     let mut numbers = call
@@ -52,7 +56,10 @@ pub(super) fn state(task: Task) -> Option<State> {
     Some(match (numbers.next().flatten(), numbers.next().flatten()) {
         (Some(0), _) => return None,
         (Some(ip), Some(sp)) => State::Blocked(Some((ip, sp))),
-        _ => State::Running,
+        _ => {
+            *kept = file;
+            State::Running
+        }
     })
 }
 

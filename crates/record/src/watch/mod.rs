@@ -43,6 +43,7 @@ struct Watched {
     thread: ThreadId,
     task: Task,
     scheduler: Option<File>,
+    system_call: Option<File>,
     resident: Option<Resident>,
     looks: u32,
     /// When it was last looked at, and its time running, its time waiting, and its turns then.
@@ -98,10 +99,22 @@ impl Watch {
 
     pub fn add(&mut self, thread: ThreadId, task: Task, recording: &mut Recording) {
         self.remove(task.tid, recording);
-        let (scheduler, resident, looks, last, owed, block, python_state) = Default::default();
+        let (scheduler, system_call, resident, looks, last, owed, block, python_state) =
+            Default::default();
         self.threads.insert(
             task.tid,
-            Watched { thread, task, scheduler, resident, looks, last, owed, block, python_state },
+            Watched {
+                thread,
+                task,
+                scheduler,
+                system_call,
+                resident,
+                looks,
+                last,
+                owed,
+                block,
+                python_state,
+            },
         );
     }
 
@@ -219,7 +232,10 @@ impl Watch {
         agents: &Agents,
         recording: &mut Recording,
     ) -> Option<StackId> {
-        let State::Blocked(registers) = blocked::state(watched.task)? else { return None };
+        let State::Blocked(registers) = blocked::state(watched.task, &mut watched.system_call)?
+        else {
+            return None;
+        };
         let Some(registers) = registers else {
             recording.writer.note("The stacks of blocked threads cannot be read: kernel.yama.ptrace_scope or the process forbids it.");
             return Some(recording.writer.marked_stack(StackId::ROOT, "[blocked]"));
