@@ -1,6 +1,5 @@
 //! An ELF file, with its unwind tables.
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io;
 use std::ops::{Deref, Range};
@@ -11,6 +10,8 @@ use emberline_unwind::Cfi;
 use object::elf::{PT_GNU_EH_FRAME, PT_LOAD};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Endianness, Object, ObjectSection};
+
+use crate::sections::section;
 
 pub(crate) type Elf<'a> = ElfFile64<'a, Endianness>;
 
@@ -84,27 +85,6 @@ pub struct Binary {
 
 fn version(file: &File) -> Option<(u64, i64, i64)> {
     file.metadata().ok().map(|about| (about.len(), about.mtime(), about.mtime_nsec()))
-}
-
-pub(crate) fn section<'a>(elf: &Elf<'a>, name: &str) -> Option<Cow<'a, [u8]>> {
-    /// A header can claim any size.
-    const MOST_BYTES: u64 = 16 << 30;
-    let data = elf.section_by_name(name)?.compressed_data().ok()?;
-    let believable =
-        data.uncompressed_size <= MOST_BYTES.min(1000 * (data.data.len() as u64 + 1000));
-    believable.then(|| match data.format {
-        object::CompressionFormat::Zlib => inflate(data.data, data.uncompressed_size as usize),
-        _ => data.decompress().ok(),
-    })?
-}
-
-/// Unpacking the C library's sections is the largest cost of a short recording.
-fn inflate(packed: &[u8], length: usize) -> Option<Cow<'static, [u8]>> {
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(length).ok()?;
-    bytes.resize(length, 0);
-    let written = libdeflater::Decompressor::new().zlib_decompress(packed, &mut bytes).ok()?;
-    (written == length).then_some(bytes.into())
 }
 
 pub(crate) fn build_id(bytes: &[u8]) -> Option<&[u8]> {

@@ -11,7 +11,7 @@ use object::Object;
 use crate::FileBytes;
 use crate::binary::{Elf, build_id};
 
-const SYSTEM_FOLDER: &str = "/usr/lib/debug";
+pub(crate) const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 
 /// Opens `path` only if it is a regular file: the name may come from a foreign profile.
 pub(crate) fn open_regular(path: &Path) -> Option<File> {

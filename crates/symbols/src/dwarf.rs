@@ -10,7 +10,8 @@ use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{Dwarf, DwarfPackage, EndianSlice, LittleEndian, SectionId};
 use typed_arena::Arena;
 
-use crate::binary::{Elf, section};
+use crate::binary::Elf;
+use crate::sections::{kept_section, section};
 use crate::units::Units;
 use crate::{FileBytes, Symbol, debug_files, demangle};
 
@@ -30,6 +31,7 @@ impl Storage {
         elf: &Elf<'a>,
         id: SectionId,
         name: Option<&str>,
+        is_system: bool,
     ) -> gimli::Result<Slice<'a>> {
         // These are large, and tell only of variables, macros and types.
         use SectionId::{
@@ -39,7 +41,11 @@ impl Storage {
             id,
             DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes
         );
-        let bytes = match name.filter(|_| !is_unused).and_then(|name| section(elf, name)) {
+        let name = name.filter(|_| !is_unused);
+        if let Some(bytes) = name.filter(|_| is_system).and_then(|name| kept_section(elf, name)) {
+            return Ok(EndianSlice::new(self.0.alloc(bytes), LittleEndian));
+        }
+        let bytes = match name.and_then(|name| section(elf, name)) {
             Some(Cow::Borrowed(bytes)) => bytes,
             Some(Cow::Owned(bytes)) => self.0.alloc(FileBytes::Owned(bytes)),
             None => &[],
@@ -51,8 +57,9 @@ impl Storage {
         &'a self,
         elf: &Elf<'a>,
         name: fn(SectionId) -> Option<&'static str>,
+        is_system: bool,
     ) -> Option<Dwarf<Slice<'a>>> {
-        Dwarf::load(|id| self.section(elf, id, name(id))).ok()
+        Dwarf::load(|id| self.section(elf, id, name(id), is_system)).ok()
     }
 }
 
@@ -66,9 +73,11 @@ pub(crate) struct DebugInfo<'a> {
 impl<'a> DebugInfo<'a> {
     /// The DWARF in `elf`, which lies at `path` and describes the binary at `binary`.
     pub fn new(storage: &'a Storage, elf: &Elf<'a>, path: &Path, binary: &Path) -> Option<Self> {
-        let mut dwarf = storage.dwarf(elf, |id| Some(id.name()))?;
+        let is_system = path.starts_with(debug_files::SYSTEM_FOLDER);
+        let load = |elf: &Elf<'a>| storage.dwarf(elf, |id| Some(id.name()), is_system);
+        let mut dwarf = load(elf)?;
         let supplement = debug_files::supplement(elf, path).and_then(|bytes| storage.elf(bytes));
-        if let Some(shared) = supplement.and_then(|elf| storage.dwarf(&elf, |id| Some(id.name()))) {
+        if let Some(shared) = supplement.and_then(|elf| load(&elf)) {
             dwarf.set_sup(shared);
         }
         let mut package_path = binary.as_os_str().to_owned();
@@ -76,7 +85,7 @@ impl<'a> DebugInfo<'a> {
         let package = debug_files::map(package_path.as_ref()).and_then(|bytes| {
             let elf = storage.elf(bytes)?;
             let empty = EndianSlice::new(&[], LittleEndian);
-            DwarfPackage::load(|id| storage.section(&elf, id, id.dwo_name()), empty).ok()
+            DwarfPackage::load(|id| storage.section(&elf, id, id.dwo_name(), false), empty).ok()
         });
         let folder = binary.with_file_name("");
         Some(Self { units: Units::new(dwarf), package, storage, folder })
@@ -126,7 +135,7 @@ impl<'a> DebugInfo<'a> {
             let built = load.comp_dir.map_or(name.into(), |folder| as_path(folder).join(name));
             [built, self.folder.join(name.file_name()?)].iter().find_map(|path| {
                 let elf = self.storage.elf(debug_files::map(path)?)?;
-                let mut dwarf = self.storage.dwarf(&elf, SectionId::dwo_name)?;
+                let mut dwarf = self.storage.dwarf(&elf, SectionId::dwo_name, false)?;
                 let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
                 dwarf.make_dwo(&load.parent);
                 (unit.dwo_id == Some(load.dwo_id)).then_some(dwarf)

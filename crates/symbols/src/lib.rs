@@ -12,6 +12,7 @@ mod dwarf;
 mod jit;
 mod kernel;
 mod namer;
+mod sections;
 mod stack_path;
 mod symbol;
 mod symbol_table;
