@@ -1,7 +1,7 @@
 //! The user's private folder for files that can be made again.
 
 use std::fs::DirBuilder;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -23,6 +23,15 @@ pub fn cache_folder() -> io::Result<PathBuf> {
             "no private folder can be made; set XDG_CACHE_HOME to a folder that you own",
         )
     })
+}
+
+/// Puts a file into the cache in one step, so that no other recording reads half of it.
+pub fn save_in_cache(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let folder = path.with_file_name("");
+    std::fs::create_dir_all(&folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(contents)?;
+    Ok(file.persist(path).map(drop)?)
 }
 
 fn is_usable(folder: &Path, user: u32) -> bool {

@@ -23,9 +23,14 @@ pub(crate) fn map(path: &Path) -> Option<FileBytes> {
     FileBytes::map(&open_regular(path)?).ok()
 }
 
+/// A build id as it stands in the names of files.
+pub(crate) fn hex(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// Where distributions, debuginfod and perf keep files by their build id. `what` is `debug` or `elf`.
 pub(crate) fn paths_by_id(id: &[u8], what: &str) -> Vec<PathBuf> {
-    let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let hex = hex(id);
     let Some((first, rest)) = hex.split_at_checked(2) else { return Vec::new() };
     let home = PathBuf::from(std::env::var_os("HOME").unwrap_or_default());
     let mut paths = vec![home.join(format!(".debug/.build-id/{first}/{rest}/{what}"))];

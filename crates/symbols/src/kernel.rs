@@ -3,10 +3,7 @@
 //! The kernel takes some 50 ms to print `/proc/kallsyms`, so a sorted copy is kept in the cache
 //! folder for as long as the machine stays up with the same modules.
 
-use std::io::Write;
-use std::path::Path;
-
-use crate::{FileBytes, cache_folder, debug_files};
+use crate::{FileBytes, cache_folder, debug_files, save_in_cache};
 
 const ADDRESS_DIGITS: usize = 16;
 
@@ -24,7 +21,7 @@ impl KernelSymbols {
         }
         let text = sorted(identity, &std::fs::read_to_string("/proc/kallsyms").ok()?)?;
         // Without the copy, the next run only takes longer.
-        let _ = copy.map(|path| save(&path, &text));
+        let _ = copy.map(|path| save_in_cache(&path, &text));
         Some(Self(FileBytes::Owned(text)))
     }
 
@@ -76,12 +73,6 @@ fn sorted(identity: String, kallsyms: &str) -> Option<Vec<u8>> {
     let mut text = identity;
     text.extend(functions.iter().flat_map(|&(address, name)| [address, name, "\n"]));
     (!functions.is_empty()).then(|| text.into_bytes())
-}
-
-fn save(path: &Path, text: &[u8]) -> std::io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
-    file.write_all(text)?;
-    Ok(file.persist(path).map(drop)?)
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ mod workers;
 
 pub use address_space::{AddressSpace, Mapping, Placement};
 pub use binary::{Binary, FileBytes};
-pub use cache::cache_folder;
+pub use cache::{cache_folder, save_in_cache};
 pub use catalog::{Catalog, ModuleFile, ModuleHandle, Origin, Resolved};
 pub use emberline_demangle::demangle;
 pub use stack_path::StackPath;

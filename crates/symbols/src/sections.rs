@@ -5,15 +5,14 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::Write;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use object::{CompressedData, CompressionFormat, Object, ObjectSection};
 
-use crate::FileBytes;
 use crate::binary::Elf;
+use crate::{FileBytes, cache_folder, debug_files, save_in_cache};
 
 /// A header can claim any size.
 const MOST_BYTES: u64 = 16 << 30;
@@ -47,8 +46,8 @@ pub(crate) fn kept_section(elf: &Elf, name: &str) -> Option<FileBytes> {
     let data = packed(elf, name).filter(|data| {
         data.format == CompressionFormat::Zlib && WORTH_KEEPING.contains(&data.uncompressed_size)
     })?;
-    let id: String = elf.build_id().ok()??.iter().map(|byte| format!("{byte:02x}")).collect();
-    through(&crate::cache_folder().ok()?.join("sections"), &(id + name), data)
+    let id = debug_files::hex(elf.build_id().ok()??);
+    through(&cache_folder().ok()?.join("sections"), &(id + name), data)
 }
 
 fn through(folder: &Path, name: &str, data: CompressedData) -> Option<FileBytes> {
@@ -70,16 +69,13 @@ fn through(folder: &Path, name: &str, data: CompressedData) -> Option<FileBytes>
 }
 
 fn keep(folder: &Path, name: &str, bytes: &[u8]) -> std::io::Result<()> {
-    std::fs::create_dir_all(folder)?;
-    for other in folder.read_dir()?.flatten() {
+    for other in folder.read_dir().into_iter().flatten().flatten() {
         let used = other.metadata().and_then(|about| about.modified());
         if used.is_ok_and(|used| used.elapsed().is_ok_and(|age| age > KEPT_FOR)) {
             std::fs::remove_file(other.path())?;
         }
     }
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(bytes)?;
-    file.persist(folder.join(name)).map(drop).map_err(|failure| failure.error)
+    save_in_cache(&folder.join(name), bytes)
 }
 
 #[cfg(test)]

@@ -78,22 +78,20 @@ impl Noise {
         noise
     }
 
-    /// A count of samples varies by its square root, and each sample stands for the mean weight.
+    /// A count of samples varies by its square root, and each sample stands for the mean weight or more.
     fn add_samples(&mut self, selection: &Selection, metric: &Metric, total: u64) {
         let events = selection.tables.events.rows().iter();
         let is_counted: Vec<bool> =
             events.map(|event| selection.counts_event(metric, event)).collect();
         let (mut own, mut all) = (0.0, 0.0);
-        for sample in selection.samples() {
-            all += sample.count as f64;
-            own += if is_counted[sample.event.index()] { sample.count as f64 } else { 0.0 };
-        }
+        let counted = (selection.samples().inspect(|sample| all += sample.count as f64))
+            .filter(|sample| is_counted[sample.event.index()])
+            .inspect(|sample| own += sample.count as f64);
+        let heavy = heavy_weight(counted.map(|sample| (sample.count, sample.weight)));
         // pprof counts its samples in one type for all. A trace's slices are not sampled at all.
         let count = if own > 0.0 || *metric == Metric::WallTime { own } else { all };
         self.per_unit = if count > 0.0 { total as f64 / count } else { 0.0 };
         if *metric != Metric::Samples {
-            let counted = selection.samples().filter(|sample| is_counted[sample.event.index()]);
-            let heavy = heavy_weight(counted.map(|sample| (sample.count, sample.weight)));
             self.per_unit = self.per_unit.max(heavy);
         }
     }

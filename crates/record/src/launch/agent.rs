@@ -1,6 +1,6 @@
 //! Unpacks the agent, and says which variables make a program load it.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -55,11 +55,7 @@ fn install(path: &Path, contents: &[u8]) -> io::Result<()> {
     if path.metadata().is_ok_and(|about| about.len() == contents.len() as u64) {
         return Ok(());
     }
-    let folder = path.with_file_name("");
-    std::fs::create_dir_all(&folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(contents)?;
-    Ok(file.persist(path).map(drop)?)
+    emberline_symbols::save_in_cache(path, contents)
 }
 
 /// The variables for the agent at `library` and the channel at `address`.
