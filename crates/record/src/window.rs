@@ -1,5 +1,6 @@
 //! When to record: `--delay`, `--duration`, `--paused`, and requests to pause and resume.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use emberline_capture::Time;
@@ -11,6 +12,8 @@ pub struct Window {
     open_since: Option<Time>,
     /// The recording time that was left then.
     remaining: Option<u64>,
+    /// The windows that have closed, in order.
+    past: Vec<Range<Time>>,
 }
 
 fn nanoseconds(duration: Duration) -> u64 {
@@ -31,11 +34,18 @@ impl Window {
             opens_at,
             open_since: (opens_at.is_none() && !paused).then_some(start),
             remaining: duration.map(nanoseconds),
+            past: Vec::new(),
         }
     }
 
     pub fn is_open(&self) -> bool {
         self.open_since.is_some()
+    }
+
+    /// Whether the recording was on at `time`, for what is read late.
+    pub fn was_open_at(&self, time: Time) -> bool {
+        let next = self.past.get(self.past.partition_point(|window| window.end <= time));
+        next.map(|window| window.start).or(self.open_since).is_some_and(|start| start <= time)
     }
 
     /// Whether `--duration` has been used up.
@@ -55,6 +65,7 @@ impl Window {
             (Some(since), _) if is_due || wanted_open == Some(false) => {
                 self.remaining = self.remaining.map(|left| left.saturating_sub(now - since));
                 self.open_since = None;
+                self.past.push(since..now);
             }
             (None, _) if (is_due || wanted_open == Some(true)) && !self.is_over() => {
                 (self.open_since, self.opens_at) = (Some(now), None);
@@ -88,5 +99,7 @@ mod tests {
         });
         assert_eq!(open, [false, true, false, false, true, true, false, false]);
         assert!(window.is_over());
+        let was_open = (0..100).filter(|&time| window.was_open_at(time));
+        assert!(was_open.eq((10..15).chain(60..75)));
     }
 }

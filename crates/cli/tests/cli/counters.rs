@@ -37,11 +37,26 @@ fn sampled_counters_are_shared_out_and_give_verdicts_tracks_and_a_metric() {
         "{}",
         recorded.remarks()
     );
-    assert!(
-        recorded
-            .run(&["query", "--sql", "SELECT DISTINCT name FROM counters"])
-            .contains("dram-read-bytes/s")
-    );
+}
+
+/// The stand-in allocates nothing, so its GPU is first heard of when its kernels have run.
+#[test]
+fn sampled_counters_cover_the_first_kernel_and_the_last_before_a_pause() {
+    let (lab, player) = stand_in("counting");
+    let script = format!("{player} loop && {EMBERLINE} pause && sleep 0.1");
+    let recorded = lab.record(&["--counters", "--", "sh", "-c", &script]);
+    for order in ["ASC", "DESC"] {
+        let sql = format!(
+            "SELECT (SELECT value FROM measurements m
+                     WHERE counter = 'dram-read-bytes' AND m.start_ns = k.start_ns) AS bytes,
+                    (SELECT max(value) FROM counters WHERE name = 'dram-read-bytes/s'
+                     AND time BETWEEN start_ns AND start_ns + duration_ns) AS rate
+             FROM kernels k WHERE name = 'copy' ORDER BY start_ns {order} LIMIT 1"
+        );
+        let copy = &recorded.csv(&["query", "--sql", &sql])[0];
+        assert_near(copy.number("bytes"), 2e6, 4e4, order);
+        assert_near(copy.number("rate"), 1e9, 1e7, order);
+    }
 }
 
 #[test]

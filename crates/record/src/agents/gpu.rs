@@ -18,6 +18,7 @@ pub struct Gpus {
     kernels_left: Option<u64>,
     /// How many times work has been handed to a GPU.
     pub launches: u64,
+    first_launch: Option<Time>,
     pub sampled: Sampled,
     /// The series of exact counters.
     series: HashMap<Series, SeriesId>,
@@ -34,8 +35,9 @@ impl Gpus {
         self.kernels_left == Some(0)
     }
 
-    /// The GPU with this UUID, which is defined if it is new.
-    pub fn device(&mut self, uuid: [u8; 16], name: &str, writer: &mut Writer) -> DeviceId {
+    /// The GPU with this UUID, which is defined if it is new. An agent may first name it along with
+    /// finished work, so it can have been in use since the first launch.
+    fn device(&mut self, uuid: [u8; 16], name: &str, time: Time, writer: &mut Writer) -> DeviceId {
         let device = Device {
             run: RunId::default(),
             name: writer.name(name),
@@ -43,7 +45,7 @@ impl Gpus {
         };
         *self.by_uuid.entry(uuid).or_insert_with(|| {
             let device = writer.add_device(device);
-            self.sampled.use_device(uuid, device, writer);
+            self.sampled.use_device(uuid, device, self.first_launch.unwrap_or(time), writer);
             device
         })
     }
@@ -101,6 +103,7 @@ impl GpuNames {
     pub fn message(
         &mut self,
         message: Message,
+        time: Time,
         process: ProcessId,
         stack_of: StackOf,
         gpus: &mut Gpus,
@@ -109,7 +112,7 @@ impl GpuNames {
         let writer = &mut recording.writer;
         match message {
             Message::Device { id, name, uuid } => {
-                self.devices.insert(id, gpus.device(uuid, name, writer));
+                self.devices.insert(id, gpus.device(uuid, name, time, writer));
             }
             Message::Queue { id, device, name, clock_error } => {
                 if let Some(&(track, _)) = self.queues.get(&id) {
@@ -189,7 +192,10 @@ impl GpuNames {
             }
             Message::Outstanding { change } => {
                 self.outstanding = self.outstanding.saturating_add(change);
-                gpus.launches += u64::from(change > 0);
+                if change > 0 {
+                    gpus.launches += 1;
+                    gpus.first_launch.get_or_insert(time);
+                }
             }
             _ => {}
         }

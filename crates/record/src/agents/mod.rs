@@ -260,7 +260,7 @@ impl Handler for Dispatch<'_> {
             Message::Shader(shader) => writer.shader(shader),
             other => {
                 let stack = |at| stack_of(&agents.streams, &agents.stream_numbers, at);
-                image.gpu.message(other, image.process, &stack, &mut agents.gpus, recording);
+                image.gpu.message(other, time, image.process, &stack, &mut agents.gpus, recording);
             }
         }
     }

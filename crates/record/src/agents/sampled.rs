@@ -1,5 +1,6 @@
 //! Counters that are sampled for whole GPUs: their tracks, and their shares for each kernel and range.
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
@@ -11,10 +12,14 @@ use emberline_counters::sampling::{self, Samples, Source};
 use emberline_counters::sharing::{Share, Sharing, Work};
 use foldhash::HashMap;
 
+use crate::window::Window;
+
 const READ_INTERVAL: Duration = Duration::from_millis(100);
 /// Samples are shared out once work that ran this much later has come, or else once they are this old.
 const SETTLING: u64 = 1_000_000_000;
 const LONGEST_WAIT: u64 = 20_000_000_000;
+/// How long the samples of a GPU wait for a process to say that it has used it.
+const UNCLAIMED: u64 = 2_000_000_000;
 /// Work that is shorter than a sample only ever gets its site's usual rate. So of each site, only this
 /// many of those get values at each sharing.
 const MOST_SHORT: u32 = 16;
@@ -39,7 +44,9 @@ struct Gpu {
     about: sampling::Gpu,
     reader: Option<Reader>,
     sharing: Sharing,
-    /// Known once a process of ours has used it. Until then, its samples are dropped.
+    /// What has been read and not yet taken.
+    arrived: VecDeque<Samples>,
+    /// Known once a process of ours has used it.
     device: Option<DeviceId>,
     columns: Vec<Column>,
     /// When that was. Its tracks begin there.
@@ -101,6 +108,7 @@ impl Sampled {
                 about,
                 reader,
                 sharing,
+                arrived: VecDeque::new(),
                 device: None,
                 columns: Vec::new(),
                 since: Time::MAX,
@@ -115,8 +123,14 @@ impl Sampled {
         (Self(gpus.into_iter().flatten().collect()), notes)
     }
 
-    /// Says that a process has begun to use a GPU.
-    pub fn use_device(&mut self, uuid: [u8; 16], device: DeviceId, writer: &mut Writer) {
+    /// Says that a process has used a GPU, no earlier than `since`.
+    pub fn use_device(
+        &mut self,
+        uuid: [u8; 16],
+        device: DeviceId,
+        since: Time,
+        writer: &mut Writer,
+    ) {
         let Some(gpu) = self.0.iter_mut().find(|gpu| gpu.about.uuid == uuid) else { return };
         if !gpu.about.left_out.is_empty() {
             let names = gpu.about.left_out.join(", ");
@@ -143,7 +157,7 @@ impl Sampled {
             };
             Column { measured, track, latest: f64::NAN }
         });
-        (gpu.device, gpu.columns, gpu.since) = (Some(device), columns.collect(), monotonic());
+        (gpu.device, gpu.columns, gpu.since) = (Some(device), columns.collect(), since);
     }
 
     /// Takes work that ran on a queue of `device`.
@@ -156,11 +170,11 @@ impl Sampled {
     }
 
     /// Writes what is ready. Outside a window, the tracks stand still.
-    pub fn flush(&mut self, now: Time, is_open: bool, writer: &mut Writer) {
+    pub fn flush(&mut self, now: Time, window: &Window, writer: &mut Writer) {
         for gpu in &mut self.0 {
             let arrived: Vec<_> =
                 gpu.reader.iter().flat_map(|reader| reader.samples.try_iter()).collect();
-            arrived.into_iter().for_each(|samples| gpu.take(samples, is_open, writer));
+            arrived.into_iter().for_each(|samples| gpu.receive(samples, window, writer));
             let settled =
                 gpu.worked_until.saturating_sub(SETTLING).max(now.saturating_sub(LONGEST_WAIT));
             gpu.share(settled.min(gpu.sampled_until.unwrap_or(0)), writer);
@@ -168,7 +182,7 @@ impl Sampled {
     }
 
     /// Stops the sampling, and writes the rest.
-    pub fn finish(&mut self, is_open: bool, writer: &mut Writer) {
+    pub fn finish(&mut self, window: &Window, writer: &mut Writer) {
         let stop = |gpu: &mut Gpu| {
             gpu.reader
                 .take()
@@ -177,7 +191,7 @@ impl Sampled {
         let readers: Vec<_> = self.0.iter_mut().map(stop).collect();
         for (gpu, reader) in self.0.iter_mut().zip(readers) {
             if let Some((samples, thread)) = reader {
-                samples.into_iter().for_each(|samples| gpu.take(samples, is_open, writer));
+                samples.into_iter().for_each(|samples| gpu.receive(samples, window, writer));
                 _ = thread.join();
             }
             gpu.share(Time::MAX, writer);
@@ -192,16 +206,23 @@ impl Sampled {
 }
 
 impl Gpu {
-    fn take(&mut self, samples: Result<Samples, String>, is_open: bool, writer: &mut Writer) {
-        let samples = match samples {
-            Ok(samples) if self.device.is_some() => samples,
-            Ok(_) => return,
+    fn receive(&mut self, samples: Result<Samples, String>, window: &Window, writer: &mut Writer) {
+        match samples {
+            Ok(samples) => self.arrived.push_back(samples),
             Err(cause) => {
-                return writer
-                    .note(format!("The sampling of GPU counters stopped early: {cause}."));
+                writer.note(format!("The sampling of GPU counters stopped early: {cause}."))
             }
-        };
-        self.sharing.add_samples(&samples);
+        }
+        let oldest =
+            if self.device.is_some() { self.since } else { monotonic().saturating_sub(UNCLAIMED) };
+        self.arrived.retain(|samples| samples.times.last().is_some_and(|last| last.end > oldest));
+        while let Some(samples) = self.device.and_then(|_| self.arrived.pop_front()) {
+            self.take(&samples, window, writer);
+        }
+    }
+
+    fn take(&mut self, samples: &Samples, window: &Window, writer: &mut Writer) {
+        self.sharing.add_samples(samples);
         for (times, metrics) in samples.iter() {
             let gap = self
                 .sampled_until
@@ -213,7 +234,7 @@ impl Gpu {
                 .columns
                 .iter_mut()
                 .zip((self.about.formula)(metrics))
-                .filter(|_| is_open && times.start >= self.since)
+                .filter(|_| times.end > self.since && window.was_open_at(times.start))
             {
                 let value = rounded(
                     if column.track == column.measured { value } else { value * per_second },

@@ -236,7 +236,7 @@ impl Session {
         self.agents.flush(&mut self.recording);
         let Recording { writer, converter, .. } = &mut self.recording;
         self.watch.flush(writer);
-        self.agents.gpus.sampled.flush(monotonic(), self.window.is_open(), writer);
+        self.agents.gpus.sampled.flush(monotonic(), &self.window, writer);
         converter.catalog.name_frames(writer);
         writer.flush();
     }
@@ -244,7 +244,7 @@ impl Session {
     fn finish(mut self, progress: &mut dyn FnMut(u64, u64)) -> std::io::Result<()> {
         let end = self.round(None, true);
         self.agents.finish(&mut self.recording);
-        self.agents.gpus.sampled.finish(self.window.is_open(), &mut self.recording.writer);
+        self.agents.gpus.sampled.finish(&self.window, &mut self.recording.writer);
         self.explain_gaps();
         drop(self.channel.take());
         self.sampler.iter_mut().for_each(|sampler| sampler.set_paused(true));
