@@ -49,8 +49,8 @@ fn sampled_counters_cover_the_first_kernel_and_the_last_before_a_pause() {
         let sql = format!(
             "SELECT (SELECT value FROM measurements m
                      WHERE counter = 'dram-read-bytes' AND m.start_ns = k.start_ns) AS bytes,
-                    (SELECT max(value) FROM counters WHERE name = 'dram-read-bytes/s'
-                     AND time BETWEEN start_ns AND start_ns + duration_ns) AS rate
+                    (SELECT value FROM counters WHERE name = 'dram-read-bytes/s'
+                     AND time <= start_ns + duration_ns / 2 ORDER BY time DESC LIMIT 1) AS rate
              FROM kernels k WHERE name = 'copy' ORDER BY start_ns {order} LIMIT 1"
         );
         let copy = &recorded.csv(&["query", "--sql", &sql])[0];
