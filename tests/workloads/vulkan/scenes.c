@@ -183,16 +183,31 @@ SCENE(gated)
     vkDestroySemaphore(gpu->device, gate, 0);
 }
 
+/* The validation layer can hang or crash if a device comes or goes while another thread is inside it. */
+static void take_turn(int (*action)(pthread_rwlock_t *))
+{
+    static pthread_rwlock_t turns = PTHREAD_RWLOCK_INITIALIZER;
+    const char *layers = getenv("VK_INSTANCE_LAYERS");
+    if (layers && strstr(layers, "validation"))
+        action(&turns);
+}
+
 static DISTINCT void *use_own_device(void *unused)
 {
     Gpu gpu;
+    take_turn(pthread_rwlock_wrlock);
     open_gpu(&gpu, 0);
+    take_turn(pthread_rwlock_unlock);
+    take_turn(pthread_rwlock_rdlock);
     for (int i = 0; i < 10; i++) {
         VkCommandBuffer commands = begin(&gpu, 0);
         record_physics(&gpu, commands, 10);
         run(&gpu, commands);
     }
+    take_turn(pthread_rwlock_unlock);
+    take_turn(pthread_rwlock_wrlock);
     close_gpu(&gpu);
+    take_turn(pthread_rwlock_unlock);
     return unused;
 }
 
