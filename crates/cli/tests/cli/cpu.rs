@@ -169,6 +169,18 @@ fn javascript_is_named_by_nodes_jitdump() {
 }
 
 #[test]
+fn a_recorder_that_waits_for_its_disk_loses_no_samples() {
+    let mut lab = Lab::new();
+    let program = lab.build("cpu_truth.c", &["-fomit-frame-pointer"]);
+    let slow_disk = lab.build("slow_disk.c", &["-shared", "-fPIC"]);
+    let recorded = lab.set("LD_PRELOAD", &slow_disk).record(&[&program, "50"]);
+    // A crowded machine can still lose a few. Half would go if the disk held up the reading of them.
+    let lost = recorded.report()["losses"]["lost-samples"].as_u64().unwrap();
+    assert!(lost < recorded.folded("samples").total() / 50, "{lost} samples were lost");
+    check_cpu_truth(&recorded, "recurse_deep", "samples", 3.0);
+}
+
+#[test]
 fn only_the_window_between_resume_and_pause_is_recorded() {
     both_ways(|record, program| {
         let [resume, pause] =

@@ -5,16 +5,19 @@
 //! event cannot be given another period, so a slower clock must be there from the start.
 
 mod events;
+mod intake;
 mod ring;
 
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::sync::Arc;
 
 use emberline_capture::Time;
 use emberline_unwind::arch::PERF_REGISTER_MASK;
 pub use events::NamedEvent;
 use foldhash::HashMap;
+use intake::Intake;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use perf_event_open_sys::ioctls;
 use ring::Ring;
@@ -62,7 +65,9 @@ pub enum Start {
 
 /// The open events.
 pub struct Sampler {
-    rings: Vec<Ring>,
+    /// Each CPU, with the event that owns its ring.
+    owners: Vec<(i32, Arc<File>)>,
+    intake: Intake,
     /// The CPU clock, then the events that the user named.
     events: Vec<(String, perf_event_attr)>,
     tracking: perf_event_attr,
@@ -72,8 +77,6 @@ pub struct Sampler {
     slow_files: Vec<(usize, File)>,
     tracking_files: Vec<File>,
     event_by_id: HashMap<u64, usize>,
-    due: Vec<(Time, usize, u64)>,
-    spare: Vec<u8>,
 }
 
 /// The layout of every record.
@@ -151,7 +154,7 @@ fn open_rings(cpus: &[i32], mut size: usize) -> Result<(Vec<Ring>, usize), OpenE
         owner.set_watermark(1);
         owner.__bindgen_anon_2.wakeup_watermark = size as u32 / 2;
         let ring = |&cpu: &i32| {
-            Ring::new(open(owner, 0, cpu).map_err(OpenError::Denied)?, cpu, size)
+            Ring::new(open(owner, 0, cpu).map_err(OpenError::Denied)?, size)
                 .map_err(OpenError::NoBuffers)
         };
         match cpus.iter().map(ring).collect() {
@@ -212,10 +215,12 @@ impl Sampler {
         if open(tracking, 0, cpus[0]).is_err() {
             tracking.set_build_id(0);
         }
-        let (sampling_files, slow_files, tracking_files, event_by_id, due, spare) =
-            Default::default();
+        let fill_time =
+            (size / stack_bytes as usize - 1) as u64 * period / (1 + named.len() as u64);
+        let (sampling_files, slow_files, tracking_files, event_by_id) = Default::default();
         Ok(Self {
-            rings,
+            owners: cpus.into_iter().zip(rings.iter().map(|ring| ring.file.clone())).collect(),
+            intake: Intake::new(rings, stack_bytes as usize, fill_time),
             events,
             tracking,
             slow_period,
@@ -223,8 +228,6 @@ impl Sampler {
             slow_files,
             tracking_files,
             event_by_id,
-            due,
-            spare,
         })
     }
 
@@ -240,14 +243,14 @@ impl Sampler {
 
     /// Follows thread `tid` and everything that it starts from now on.
     pub fn follow(&mut self, tid: u32, start: Start, paused: bool) -> io::Result<()> {
-        for ring in &self.rings {
+        for (cpu, owner) in &self.owners {
             let attach = |mut event: perf_event_attr, is_enabled: bool| {
                 event.set_inherit(1);
                 event.set_enable_on_exec((is_enabled && start == Start::AtExec).into());
-                let (file, mut id) = (open(event, tid, ring.cpu)?, 0);
+                let (file, mut id) = (open(event, tid, *cpu)?, 0);
                 // SAFETY: both descriptors are open events.
                 let failed = unsafe {
-                    ioctls::SET_OUTPUT(file.as_raw_fd(), ring.file.as_raw_fd()) < 0
+                    ioctls::SET_OUTPUT(file.as_raw_fd(), owner.as_raw_fd()) < 0
                         || ioctls::ID(file.as_raw_fd(), &mut id) < 0
                         || (is_enabled
                             && start == Start::Now
@@ -290,39 +293,19 @@ impl Sampler {
 
     /// Descriptors that become readable when a ring is half full.
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.iter().map(|ring| ring.file.as_fd())
+        self.owners.iter().map(|(_, owner)| owner.as_fd())
     }
 
     /// Hands over the records up to `until` in order of time; a sample with the number of its event.
     pub fn drain(&mut self, until: Time, mut handle: impl FnMut(Time, usize, &Record)) {
-        self.due.clear();
-        let mut ends = Vec::with_capacity(self.rings.len());
-        for (index, ring) in self.rings.iter().enumerate() {
-            let mut unread = ring.unread();
-            while !unread.is_empty() {
-                let bytes = ring.record(unread.start, &mut self.spare);
-                let time = FORMAT.time(bytes);
-                // In a time namespace the kernel's clock is not ours, and would never seem due.
-                if time > until && time < until + 1_000_000_000 {
-                    break;
-                }
-                self.due.push((time, index, unread.start));
-                unread.start += bytes.len() as u64;
-            }
-            ends.push(unread.start);
-        }
-        self.due.sort_unstable();
-        for &(time, index, position) in &self.due {
-            let record = FORMAT
-                .parse(self.rings[index].record(position, &mut self.spare))
-                .unwrap_or(Record::Other);
+        self.intake.drain(until, |time, bytes| {
+            let record = FORMAT.parse(bytes).unwrap_or(Record::Other);
             let event = if let Record::Sample(sample) = &record {
                 self.event_by_id.get(&sample.id)
             } else {
                 None
             };
-            handle(time.min(until), event.copied().unwrap_or(0), &record);
-        }
-        self.rings.iter_mut().zip(ends).for_each(|(ring, end)| ring.release(end));
+            handle(time, event.copied().unwrap_or(0), &record);
+        });
     }
 }
