@@ -18,7 +18,6 @@ pub struct Gpus {
     kernels_left: Option<u64>,
     /// How many times work has been handed to a GPU.
     pub launches: u64,
-    first_launch: Option<Time>,
     pub sampled: Sampled,
     /// The series of exact counters.
     series: HashMap<Series, SeriesId>,
@@ -36,7 +35,7 @@ impl Gpus {
     }
 
     /// The GPU with this UUID, which is defined if it is new. An agent may first name it along with
-    /// finished work, so it can have been in use since the first launch.
+    /// finished work, so after any launch it can have been in use before `time`.
     fn device(&mut self, uuid: [u8; 16], name: &str, time: Time, writer: &mut Writer) -> DeviceId {
         let device = Device {
             run: RunId::default(),
@@ -45,7 +44,8 @@ impl Gpus {
         };
         *self.by_uuid.entry(uuid).or_insert_with(|| {
             let device = writer.add_device(device);
-            self.sampled.use_device(uuid, device, self.first_launch.unwrap_or(time), writer);
+            let since = if self.launches == 0 { time } else { 0 };
+            self.sampled.use_device(uuid, device, since, writer);
             device
         })
     }
@@ -192,10 +192,7 @@ impl GpuNames {
             }
             Message::Outstanding { change } => {
                 self.outstanding = self.outstanding.saturating_add(change);
-                if change > 0 {
-                    gpus.launches += 1;
-                    gpus.first_launch.get_or_insert(time);
-                }
+                gpus.launches += u64::from(change > 0);
             }
             _ => {}
         }
