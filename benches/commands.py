@@ -11,6 +11,7 @@ READERS = [
     "report X",
     "flame X -o flame.svg",
     "flame X --metric gpu-time -o flame.svg",
+    "flame X --metric heap-peak -o flame.svg",
     "kernels X",
     "kernels X --each --csv",
     "frames X",
@@ -44,9 +45,13 @@ def rows(captures: list[str]) -> Iterator[list[str]]:
                 *(name if word == "X" else word.replace("+", " ") for word in reader.split()),
             ]
             for name in captures
+            if "heap" not in reader or name != "small.ember"
         }
-        costs = compare(commands, rounds=3).values()
-        yield [reader, *(f"{cost.wall * 1e3:.0f} ms, {cost.memory / 1e6:.0f} MB" for cost in costs)]
+        cells = {
+            name: f"{cost.wall * 1e3:.0f} ms, {cost.memory / 1e6:.0f} MB"
+            for name, cost in compare(commands, rounds=3).items()
+        }
+        yield [reader, *(cells.get(name, "") for name in captures)]
 
 
 def main() -> None:

@@ -26,6 +26,7 @@ pub mod timeline;
 mod tree;
 pub mod units;
 pub mod verdict;
+mod weights;
 
 pub use hotspots::{Hotspot, hotspots};
 pub use labels::{Grouping, Label, LabelId, Labels};
@@ -35,3 +36,4 @@ pub use selection::{Filter, FilterError, Profile, Selection};
 pub use spans::Durations;
 pub use summary::Summary;
 pub use tree::{CallTree, NodeId, TreeOptions};
+pub use weights::Weights;

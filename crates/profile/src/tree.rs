@@ -1,9 +1,9 @@
 //! Stacks merged by their labels.
 
-use emberline_capture::{FrameKind, Id, StackId, Tables, Trie};
-use foldhash::HashMap;
+use emberline_capture::{FrameKind, Id, StackId, Trie};
 
 use crate::inversion::{Links, invert};
+use crate::weights::{Weight, Weights};
 use crate::{Grouping, Label, LabelId, Labels, Metric, Selection};
 
 /// How to build a [`CallTree`].
@@ -67,72 +67,29 @@ impl Nodes {
     }
 }
 
-/// For each stack, whether it has a Python frame. Empty if none has.
-fn with_python(tables: &Tables) -> Vec<bool> {
-    if !tables.frames.rows().iter().any(|frame| frame.kind == FrameKind::Python) {
-        return Vec::new();
-    }
-    let mut found = vec![false];
-    for stack in &tables.stacks.rows()[1..] {
-        found.push(
-            found[stack.parent.index()] || tables.frames[stack.frame].kind == FrameKind::Python,
-        );
-    }
-    found
-}
-
-/// The sum of each metric for each process name and stack, as (name, hides, stack, metric, sum).
-fn sums<'a>(
-    selection: &Selection<'a>,
-    metrics: &[Metric],
-    options: TreeOptions,
-    labels: &mut Labels<'a>,
-) -> Vec<(LabelId, bool, StackId, u32, u64)> {
-    let tables = selection.tables;
-    let process_name =
-        |thread: &emberline_capture::Thread| selection.name(tables.processes[thread.process].name);
-    let names: Vec<LabelId> =
-        tables.threads.rows().iter().map(|thread| labels.plain(process_name(thread))).collect();
-    let python = if options.interpreter_frames { Vec::new() } else { with_python(tables) };
-    let (mut positions, mut sums) = (HashMap::default(), Vec::<i64>::new());
-    let mut latest = None;
-    selection.weigh_all(metrics, |metric, thread, stack, weight| {
-        let key = (names[thread.index()], stack);
-        let (_, first) =
-            *latest.insert(latest.filter(|&(known, _)| known == key).unwrap_or_else(|| {
-                let first = *positions.entry(key).or_insert(sums.len());
-                sums.resize(sums.len().max(first + metrics.len()), 0);
-                (key, first)
-            }));
-        sums[first + metric] = sums[first + metric].saturating_add(weight);
-    });
-    let mut all = Vec::new();
-    for ((name, stack), first) in positions {
-        let hides = python.get(stack.index()) == Some(&true);
-        let positive =
-            sums[first..first + metrics.len()].iter().zip(0..).filter(|&(&sum, _)| sum > 0);
-        all.extend(positive.map(|(&sum, metric)| (name, hides, stack, metric, sum as u64)));
-    }
-    all.sort_unstable();
-    all
-}
-
 impl<'a> CallTree<'a> {
     /// The tree of `metrics`, which is ordered by the first of them.
     pub fn new(selection: &Selection<'a>, metrics: &[Metric], options: TreeOptions) -> Self {
-        let tables = selection.tables;
+        Self::of_weights(&Weights::new(selection, metrics), options)
+    }
+
+    /// The same from `weights` that have been read before.
+    pub fn of_weights(weights: &Weights<'a>, options: TreeOptions) -> Self {
+        let &Weights { tables, metrics, all: ref sums } = weights;
         let mut labels = Labels::new(tables, options.grouping);
         let root = (NodeId::ROOT, labels.plain("all"));
-        let sums = sums(selection, metrics, options, &mut labels);
         let mut tree = Nodes { links: vec![root], ids: Trie::new(root.1) };
         let mut weights = Vec::with_capacity(sums.len());
         // The node of each stack, valid for the group whose number is beside it.
         let mut known = vec![(0u32, NodeId::ROOT); tables.stacks.len()];
         let mut unknown = Vec::new();
-        for (group, number) in sums.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)).zip(1..) {
-            let (process, hides, ..) = group[0];
+        for (group, number) in
+            sums.chunk_by(|a, b| (a.process, a.has_python) == (b.process, b.has_python)).zip(1..)
+        {
+            let process = labels.plain(&tables.names[group[0].process]);
+            let hides = group[0].has_python && !options.interpreter_frames;
             known[StackId::ROOT.index()] = (number, tree.child(NodeId::ROOT, process));
-            for &(_, _, mut stack, metric, sum) in group {
+            for &Weight { mut stack, metric, sum, .. } in group {
                 while known[stack.index()].0 != number {
                     unknown.push(stack);
                     stack = tables.stacks[stack].parent;
@@ -163,7 +120,7 @@ impl<'a> CallTree<'a> {
                 if options.resolution == 0 { 0.0 } else { 0.99 / options.resolution as f32 };
             nodes = invert(&nodes, &mut weights, least_share);
         }
-        Self::finish(labels, metrics.len().max(1), nodes, &weights)
+        Self::finish(labels, metrics.max(1), nodes, &weights)
     }
 
     fn finish(

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use emberline_capture::FrameKind;
 use emberline_profile::diff::lasting_name;
 use emberline_profile::{
-    CallTree, Grouping, Hotspot, Label, LabelId, Metric, NodeId, TreeOptions, hotspots,
+    CallTree, Grouping, Hotspot, Label, LabelId, Metric, NodeId, TreeOptions, Weights, hotspots,
 };
 use foldhash::HashMap;
 use serde::Serialize;
@@ -46,7 +46,9 @@ impl Tree {
             interpreter_frames: false,
             hides_native: question.python,
         };
-        let calls = CallTree::new(&selection, &metrics, options);
+        let read = || Weights::new(&selection, &metrics);
+        let weights = subject.weights.get((question.from, question.to), read);
+        let calls = CallTree::of_weights(&weights, options);
         let hashes = label_hashes(calls.labels.all(), by);
         let mut keys = vec![0u64; calls.nodes().len()];
         for node in calls.nodes().skip(1) {

@@ -18,7 +18,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result};
 use cache::Cache;
 use emberline_capture::{Frame, FrameKind, PoolKind, StackId, Time, TrackKind, Unit};
-use emberline_profile::{Filter, Places, Profile, Selection, Summary, units};
+use emberline_profile::{Filter, Places, Profile, Selection, Summary, Weights, units};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -88,6 +88,7 @@ struct Subject {
     whole: Arc<Selection<'static>>,
     filter: Filter,
     selections: Cache<Range, Selection<'static>>,
+    weights: Cache<Range, Weights<'static>>,
     trees: Cache<(Range, By, bool, bool), flame::Tree>,
     /// See [`TreeOptions::resolution`](emberline_profile::TreeOptions::resolution).
     resolution: u32,
@@ -96,7 +97,14 @@ struct Subject {
 impl Subject {
     fn new(profile: &'static Profile, filter: Filter, resolution: u32) -> Result<Self> {
         let whole = Arc::new(profile.select(&filter)?);
-        Ok(Self { whole, filter, selections: Cache::new(2), trees: Cache::new(3), resolution })
+        Ok(Self {
+            whole,
+            filter,
+            selections: Cache::new(2),
+            weights: Cache::new(1),
+            trees: Cache::new(3),
+            resolution,
+        })
     }
 
     fn select(&self, question: &Question) -> Arc<Selection<'static>> {
