@@ -173,12 +173,15 @@ SCENE(gated)
         VkCommandBuffer commands = begin(gpu, 0);
         record_physics(gpu, commands, 10);
         CHECK(vkEndCommandBuffer(commands));
-        VkTimelineSemaphoreSubmitInfo value = { TYPE(TIMELINE_SEMAPHORE_SUBMIT_INFO), 0, 1, &(uint64_t){ i > 0 } };
+        VkTimelineSemaphoreSubmitInfo value = { TYPE(TIMELINE_SEMAPHORE_SUBMIT_INFO), 0, 1, &(uint64_t){ 1 + (i > 0) } };
         VkSubmitInfo batch = { TYPE(SUBMIT_INFO), &value, 1, &gate, &(VkPipelineStageFlags){ VK_PIPELINE_STAGE_ALL_COMMANDS_BIT }, 1, &commands };
         CHECK(vkQueueSubmit(gpu->queue, 1, &batch, 0));
+        /* So the first has results to read while the second is held. */
+        if (i == 1)
+            CHECK(vkSignalSemaphore(gpu->device, &(VkSemaphoreSignalInfo){ TYPE(SEMAPHORE_SIGNAL_INFO), 0, gate, 1 }));
         usleep(20000);
     }
-    CHECK(vkSignalSemaphore(gpu->device, &(VkSemaphoreSignalInfo){ TYPE(SEMAPHORE_SIGNAL_INFO), 0, gate, 1 }));
+    CHECK(vkSignalSemaphore(gpu->device, &(VkSemaphoreSignalInfo){ TYPE(SEMAPHORE_SIGNAL_INFO), 0, gate, 2 }));
     CHECK(vkQueueWaitIdle(gpu->queue));
     vkDestroySemaphore(gpu->device, gate, 0);
 }

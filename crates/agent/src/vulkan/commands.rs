@@ -172,7 +172,13 @@ fn end(device: &Device, handle: vk::CommandBuffer) {
             open.recording.work();
         }
         state.counted = open.segments.and_then(|segments| segments.finish());
-        state.recorded = Some(open.recording.finish().into());
+        let mut recorded = open.recording.finish();
+        let copied = state.counted.as_ref().filter(|_| device.engine.is_software());
+        if let Some(statistics) = copied.and_then(|counted| counted.statistics()) {
+            // SAFETY: the buffer resets those queries, and has ended each.
+            unsafe { recorded.fetch(statistics) }
+        }
+        state.recorded = Some(recorded.into());
     });
 }
 

@@ -74,7 +74,7 @@ pub fn label(device: &Device, queue: vk::Queue, label: Option<Tag>) {
 /// Sends the results of the submits that have finished.
 pub fn report(device: &Device) {
     device.engine.poll(|finished| {
-        let values = device.counters.as_ref().map(|_| counters::values(&finished.ranges));
+        let values = device.counters.as_ref().map(|_| counters::values(device, &finished.ranges));
         (finished.ticket != UNWANTED).then(|| send(device, finished, values.unwrap_or_default()));
     });
 }

@@ -170,8 +170,8 @@ impl CounterProfiler {
         self.scheduler.is_idle()
     }
 
-    /// Decodes the oldest pass if it has finished. This never waits. Results come in the order of
-    /// their requests.
+    /// Decodes the oldest pass if it has finished. Results come in the order of their requests.
+    /// This never waits, but lavapipe itself finishes all submitted work before it gives a result.
     pub fn decode(&mut self) -> Result<Decoded, Error> {
         let (device, samples, fences) = (&self.device, &mut self.samples, &mut self.fences);
         // SAFETY: each submitted pass has a fence and each sample a pool, which are destroyed once done.

@@ -5,6 +5,7 @@ use ash::vk::{self, PerformanceCounterStorageKHR as Storage};
 
 use super::scheduler::Measured;
 use super::{Selection, Source};
+use crate::engine::Statistics;
 
 /// Queries that each count a [`Selection`].
 pub struct Queries {
@@ -76,7 +77,25 @@ impl Queries {
                 flags,
             )
         };
-        let value = |&(position, storage): &(usize, Storage)| match (words[position], storage) {
+        self.decode(Some(&*words).filter(|_| result == vk::Result::SUCCESS), range);
+    }
+
+    /// The first so many, for a device that has them copied and not [`read`](Self::read).
+    pub fn statistics(&self, queries: u32) -> Option<Statistics> {
+        let statistics = Statistics { pool: self.pool, queries, width: self.width as u32 };
+        (self.source == Source::Statistics).then_some(statistics)
+    }
+
+    /// Gives `range` the values of its slot in such a `copy`, unless that is too short.
+    pub fn read_copy(&self, copy: &[u64], range: &mut Measured) {
+        self.decode(copy.chunks_exact(self.width).nth(range.slot), range);
+    }
+
+    fn decode(&self, words: Option<&[u64]>, range: &mut Measured) {
+        let value = |words: &[u64], &(position, storage): &(usize, Storage)| match (
+            words[position],
+            storage,
+        ) {
             (word, Storage::INT32) => f64::from(word as i32),
             (word, Storage::UINT32) => f64::from(word as u32),
             (word, Storage::INT64) => word as i64 as f64,
@@ -84,10 +103,7 @@ impl Queries {
             (word, Storage::FLOAT64) => f64::from_bits(word),
             (word, _) => word as f64,
         };
-        range.values = self
-            .layout
-            .iter()
-            .map(|place| (result == vk::Result::SUCCESS).then(|| value(place)))
-            .collect();
+        range.values =
+            self.layout.iter().map(|place| words.map(|words| value(words, place))).collect();
     }
 }

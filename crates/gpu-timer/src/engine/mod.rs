@@ -25,7 +25,7 @@ use carriers::Carriers;
 pub use clock::monotonic;
 use clock::{Clock, Domain};
 use queries::QueryStore;
-pub use recording::{Class, Position, Recorded, Recording};
+pub use recording::{Class, Position, Recorded, Recording, Statistics};
 use resolve::Resolver;
 pub use resolve::{Finished, Mark, Range};
 use slots::SlotStore;

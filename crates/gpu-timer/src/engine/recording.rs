@@ -35,6 +35,17 @@ pub(super) enum Source {
     Staged(Arc<Slot>, u32),
 }
 
+/// The first so many queries of a pool of pipeline statistics.
+#[derive(Clone, Copy, Debug)]
+pub struct Statistics {
+    /// The pool.
+    pub pool: vk::QueryPool,
+    /// How many queries.
+    pub queries: u32,
+    /// How many values each has.
+    pub width: u32,
+}
+
 /// A finished recording. Its queries are used again once it, and every submit of it, is gone.
 pub struct Recorded<T> {
     pub(super) commands: vk::CommandBuffer,
@@ -47,6 +58,7 @@ pub struct Recorded<T> {
     pub(super) is_shared: bool,
     /// Ranges, or whole command buffers, that could not be timed.
     pub(super) untimed: u32,
+    pub(super) statistics: Option<Statistics>,
 }
 
 /// A place in a recording, at which a range can be begun afterwards.
@@ -77,6 +89,46 @@ impl<T> Recorded<T> {
     /// Its command buffer.
     pub fn command_buffer(&self) -> vk::CommandBuffer {
         self.commands
+    }
+
+    /// Has a run's `statistics` copied with its stamps, into [`Range::statistics`](super::Range). This is
+    /// for a software device, where reading them on the host would wait for all work.
+    ///
+    /// # Safety
+    /// Each run of the command buffer resets and ends all of those queries.
+    pub unsafe fn fetch(&mut self, statistics: Statistics) {
+        self.statistics = Some(statistics).filter(|statistics| statistics.queries > 0);
+    }
+
+    pub(super) fn statistics_words(&self) -> u32 {
+        self.statistics.map_or(0, |statistics| statistics.queries * statistics.width)
+    }
+}
+
+impl Statistics {
+    /// Records a copy of the values to `slot`, from `index` on.
+    pub(super) unsafe fn copy(
+        self,
+        device: &ash::Device,
+        commands: vk::CommandBuffer,
+        slot: &Slot,
+        index: u32,
+    ) {
+        let ((buffer, offset), stride) = (slot.at(index), 8 * u64::from(self.width));
+        let flags = vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT;
+        // SAFETY: the caller promises that the buffer is recording, outside a render pass.
+        unsafe {
+            device.cmd_copy_query_pool_results(
+                commands,
+                self.pool,
+                0,
+                self.queries,
+                buffer,
+                offset,
+                stride,
+                flags,
+            )
+        }
     }
 }
 
@@ -147,8 +199,16 @@ impl<T: Clone> Recording<T> {
         is_shared: bool,
     ) -> Self {
         let (events, sources, queries, secondaries) = Default::default();
-        let recorded =
-            Recorded { commands, events, sources, stamps: 0, queries, is_shared, untimed: 0 };
+        let recorded = Recorded {
+            commands,
+            events,
+            sources,
+            stamps: 0,
+            queries,
+            is_shared,
+            untimed: 0,
+            statistics: None,
+        };
         Self {
             recorded,
             own: Queries::new(gpu),

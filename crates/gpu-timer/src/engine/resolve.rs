@@ -23,6 +23,8 @@ pub struct Range<T> {
     pub nested: u64,
     /// The stretches of its command buffer that it covers. See [`Recording::stretch`](super::Recording::stretch).
     pub stretches: std::ops::Range<u32>,
+    /// For a command buffer, the values that it was to [`fetch`](super::Recorded::fetch), if it could.
+    pub statistics: Vec<u64>,
 }
 
 /// A tagged stamp.
@@ -132,6 +134,7 @@ impl<T: Clone> Resolver<T> {
                 u64::from(execution.recorded.untimed) + u64::from(!execution.is_timed);
             let mut builder = Builder { finished: &mut finished, times: &times, open: Vec::new() };
             builder.begin(Class::Scope, 0, execution.tag);
+            builder.finished.ranges[builder.open[0].range].statistics = execution.statistics;
             self.of_queue.iter().for_each(|tag| builder.begin(Class::Scope, 0, tag.clone()));
             self.carried.drain(..).for_each(|tag| builder.begin(Class::Label, 0, tag));
             for event in &execution.recorded.events {
@@ -161,7 +164,14 @@ impl<T: Clone> Builder<'_, T> {
     fn begin(&mut self, class: Class, begin: StampIndex, tag: T) {
         let (ranges, parent) = (&mut self.finished.ranges, self.open.last().map(|open| open.range));
         self.open.push(Open { class, range: ranges.len(), begin, has_ended: false });
-        ranges.push(Range { tag, parent, times: None, nested: 0, stretches: begin..begin });
+        ranges.push(Range {
+            tag,
+            parent,
+            times: None,
+            nested: 0,
+            stretches: begin..begin,
+            statistics: Vec::new(),
+        });
     }
 
     #[inline]

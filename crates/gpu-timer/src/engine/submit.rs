@@ -21,6 +21,7 @@ pub(super) struct Execution<T> {
     pub is_timed: bool,
     /// Its stamps, once they have been read.
     pub values: Vec<u64>,
+    pub statistics: Vec<u64>,
     /// Its batch, and its position there.
     place: (usize, usize),
     /// Whether its queries have been used earlier in this submit.
@@ -45,18 +46,12 @@ pub(super) struct InFlight<T> {
     copying: Option<Copying>,
 }
 
-fn sources<T>(executions: &[Execution<T>]) -> impl Iterator<Item = &Source> {
-    executions
-        .iter()
-        .filter(|execution| execution.is_timed)
-        .flat_map(|execution| &execution.recorded.sources)
+fn timed<T>(executions: &[Execution<T>]) -> impl Iterator<Item = &Recorded<T>> {
+    executions.iter().filter(|execution| execution.is_timed).map(|execution| &*execution.recorded)
 }
 
 fn queries<T>(executions: &[Execution<T>]) -> impl Iterator<Item = &Queries> {
-    executions
-        .iter()
-        .filter(|execution| execution.is_timed)
-        .flat_map(|execution| execution.recorded.queries.iter().map(|queries| &**queries))
+    timed(executions).flat_map(|recorded| recorded.queries.iter().map(|queries| &**queries))
 }
 
 /// The used queries of `executions`, in as few runs as they allow.
@@ -114,6 +109,9 @@ impl<T> InFlight<T> {
             for execution in self.executions.iter_mut().filter(|execution| execution.is_timed) {
                 execution.values = copying.slot.read(index, execution.recorded.stamps);
                 index += execution.recorded.stamps;
+                execution.statistics =
+                    copying.slot.read(index, execution.recorded.statistics_words());
+                index += execution.recorded.statistics_words();
             }
             carriers.give_back(copying.family, &mut copying.commands);
             carriers.give_back_fence(&gpu.device, copying.fence);
@@ -150,6 +148,7 @@ impl<T: Clone> Engine<T> {
                 recorded,
                 tag,
                 values: Vec::new(),
+                statistics: Vec::new(),
                 place: (number, index),
                 begins_group: false,
             }));
@@ -248,7 +247,10 @@ impl<T: Clone> Engine<T> {
         carriers: &mut Carriers,
     ) -> Option<Copying> {
         let device = &self.gpu.device;
-        let slot = Slot::new(&self.gpu, sources(executions).map(Source::count).sum())
+        let words = |recorded: &Recorded<T>| {
+            recorded.sources.iter().map(Source::count).sum::<u32>() + recorded.statistics_words()
+        };
+        let slot = Slot::new(&self.gpu, timed(executions).map(words).sum())
             .filter(|_| self.gpu.can_copy(family))?;
         let groups = executions.chunk_by(|_, next| !next.begins_group);
         let (mut commands, mut index) = (Vec::new(), 0);
@@ -258,9 +260,13 @@ impl<T: Clone> Engine<T> {
             let own = carriers.begin(device, family)?;
             // SAFETY: the buffer is ours, and is recording.
             unsafe {
-                for source in sources(before) {
-                    source.copy(device, own, &slot, index);
-                    index += source.count();
+                for recorded in timed(before) {
+                    for source in &recorded.sources {
+                        source.copy(device, own, &slot, index);
+                        index += source.count();
+                    }
+                    recorded.statistics.inspect(|it| it.copy(device, own, &slot, index));
+                    index += recorded.statistics_words();
                 }
                 if !before.is_empty() {
                     transfer_barrier(device, own);

@@ -7,7 +7,7 @@ use ash::vk;
 use emberline_channel::{Loss, Value};
 use gpu_timer::counters::scheduler::{Decoded, Limits, Request, Scheduler};
 use gpu_timer::counters::{Queries, Source};
-use gpu_timer::engine::{Batch, Range};
+use gpu_timer::engine::{Batch, Range, Statistics};
 
 use super::super::device::Device;
 use super::super::{Tag, commands, queues};
@@ -75,6 +75,10 @@ impl Lease {
         }))
     }
 
+    pub fn statistics(&self, queries: u32) -> Option<Statistics> {
+        self.with_bank(|bank| bank.queries.statistics(queries))
+    }
+
     fn with_bank<T: Default>(&self, work: impl FnOnce(&mut Bank) -> T) -> T {
         lock(&self.bank).as_mut().map(work).unwrap_or_default()
     }
@@ -128,18 +132,21 @@ impl Run {
         Self { counted, number }
     }
 
-    /// Says that it has finished. If that completes a sample, gives the values of each segment.
-    fn finish(&self) -> Option<Vec<Option<Vec<f64>>>> {
+    /// Says that it has finished. If that completes a sample, gives the values of each segment:
+    /// from the `copy` of its queries, on a device that makes one.
+    fn finish(&self, copy: Option<&[u64]>) -> Option<Vec<Option<Vec<f64>>>> {
         let lease = &self.counted.lease;
         let sample = lease.with_bank(|bank| {
             bank.is_unread &= self.number.0 != bank.runs;
             let decoded = (self.number == (bank.runs, true)).then(|| {
                 bank.scheduler.decode(|_, pass, ranges| {
-                    // SAFETY: all passes of these queries have finished.
-                    ranges
-                        .iter_mut()
-                        .filter(|_| pass.ends_sample)
-                        .for_each(|range| unsafe { bank.queries.read(&lease.device, range) });
+                    for range in ranges.iter_mut().filter(|_| pass.ends_sample) {
+                        match copy {
+                            Some(copy) => bank.queries.read_copy(copy, range),
+                            // SAFETY: all passes of these queries have finished.
+                            None => unsafe { bank.queries.read(&lease.device, range) },
+                        }
+                    }
                     true
                 })
             });
@@ -228,11 +235,12 @@ impl Submit {
 }
 
 /// The values of each of the ranges of a submit that has finished.
-pub fn values(ranges: &[Range<Tag>]) -> Vec<Vec<Value>> {
+pub fn values(device: &Device, ranges: &[Range<Tag>]) -> Vec<Vec<Value>> {
     let mut all: Vec<Vec<Value>> = Vec::new();
     for buffer in ranges.chunk_by(|_, next| next.parent.is_some()) {
+        let copy = device.engine.is_software().then_some(&*buffer[0].statistics);
         let finished =
-            buffer[0].tag.run.as_ref().and_then(|run| Some((&run.counted, run.finish()?)));
+            buffer[0].tag.run.as_ref().and_then(|run| Some((&run.counted, run.finish(copy)?)));
         for range in buffer {
             let sums = finished.as_ref().and_then(|(counted, values)| {
                 let [first, end] = [range.stretches.start, range.stretches.end]

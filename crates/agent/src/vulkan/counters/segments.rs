@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ash::vk;
 use gpu_timer::counters::Source;
+use gpu_timer::engine::Statistics;
 
 use super::Family;
 use super::runs::{Lease, QUERIES};
@@ -22,6 +23,13 @@ pub struct Segment {
 pub struct Counted {
     pub(super) lease: Arc<Lease>,
     pub(super) segments: Arc<[Segment]>,
+}
+
+impl Counted {
+    /// The queries that it resets and ends, if they are pipeline statistics.
+    pub fn statistics(&self) -> Option<Statistics> {
+        self.lease.statistics(self.segments.iter().filter(|one| one.name.is_some()).count() as u32)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
