@@ -37,6 +37,11 @@ fn sampled_counters_are_shared_out_and_give_verdicts_tracks_and_a_metric() {
         "{}",
         recorded.remarks()
     );
+    assert!(
+        recorded
+            .run(&["query", "--sql", "SELECT DISTINCT name FROM counters"])
+            .contains("dram-read-bytes/s")
+    );
 }
 
 /// The stand-in allocates nothing, so its GPU is first heard of when its kernels have run.

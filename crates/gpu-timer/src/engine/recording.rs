@@ -114,21 +114,9 @@ impl Statistics {
         slot: &Slot,
         index: u32,
     ) {
-        let ((buffer, offset), stride) = (slot.at(index), 8 * u64::from(self.width));
-        let flags = vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT;
+        let run = Run { pool: self.pool, first: 0, count: self.queries };
         // SAFETY: the caller promises that the buffer is recording, outside a render pass.
-        unsafe {
-            device.cmd_copy_query_pool_results(
-                commands,
-                self.pool,
-                0,
-                self.queries,
-                buffer,
-                offset,
-                stride,
-                flags,
-            )
-        }
+        unsafe { copy_queries(device, commands, run, self.width, slot.at(index)) }
     }
 }
 
@@ -149,13 +137,10 @@ impl Source {
         index: u32,
     ) {
         let (buffer, dst_offset) = slot.at(index);
-        let flags = vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT;
         // SAFETY: the caller promises that the buffer is recording, outside a render pass.
         unsafe {
             match self {
-                Self::Queries(run) => device.cmd_copy_query_pool_results(
-                    commands, run.pool, run.first, run.count, buffer, dst_offset, 8, flags,
-                ),
+                Self::Queries(run) => copy_queries(device, commands, *run, 1, (buffer, dst_offset)),
                 Self::Staged(from, count) => {
                     let (source, src_offset) = from.at(0);
                     transfer_barrier(device, commands);
@@ -168,6 +153,24 @@ impl Source {
                 }
             }
         }
+    }
+}
+
+/// Records a copy of queries that each have `width` values.
+unsafe fn copy_queries(
+    device: &ash::Device,
+    commands: vk::CommandBuffer,
+    Run { pool, first, count }: Run,
+    width: u32,
+    (buffer, offset): (vk::Buffer, u64),
+) {
+    let (stride, flags) =
+        (8 * u64::from(width), vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT);
+    // SAFETY: the caller promises that the buffer is recording, outside a render pass.
+    unsafe {
+        device.cmd_copy_query_pool_results(
+            commands, pool, first, count, buffer, offset, stride, flags,
+        )
     }
 }
 

@@ -1,6 +1,5 @@
 //! Counters that are sampled for whole GPUs: their tracks, and their shares for each kernel and range.
 
-use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
@@ -45,7 +44,7 @@ struct Gpu {
     reader: Option<Reader>,
     sharing: Sharing,
     /// What has been read and not yet taken.
-    arrived: VecDeque<Samples>,
+    arrived: Vec<Samples>,
     /// Known once a process of ours has used it.
     device: Option<DeviceId>,
     columns: Vec<Column>,
@@ -108,7 +107,7 @@ impl Sampled {
                 about,
                 reader,
                 sharing,
-                arrived: VecDeque::new(),
+                arrived: Vec::new(),
                 device: None,
                 columns: Vec::new(),
                 since: Time::MAX,
@@ -208,7 +207,7 @@ impl Sampled {
 impl Gpu {
     fn receive(&mut self, samples: Result<Samples, String>, window: &Window, writer: &mut Writer) {
         match samples {
-            Ok(samples) => self.arrived.push_back(samples),
+            Ok(samples) => self.arrived.push(samples),
             Err(cause) => {
                 writer.note(format!("The sampling of GPU counters stopped early: {cause}."))
             }
@@ -216,8 +215,10 @@ impl Gpu {
         let oldest =
             if self.device.is_some() { self.since } else { monotonic().saturating_sub(UNCLAIMED) };
         self.arrived.retain(|samples| samples.times.last().is_some_and(|last| last.end > oldest));
-        while let Some(samples) = self.device.and_then(|_| self.arrived.pop_front()) {
-            self.take(&samples, window, writer);
+        if self.device.is_some() {
+            for samples in std::mem::take(&mut self.arrived) {
+                self.take(&samples, window, writer);
+            }
         }
     }
 

@@ -107,15 +107,18 @@ pub fn standalone(viewer: &'static Viewer) -> Result<String> {
                     break;
                 }
                 answers.add(Topic::Flame, &Question { inverted, swapped, ..question.clone() })?;
-                if !inverted && !swapped {
-                    let listed: Listed =
-                        serde_json::from_str(&answers.add(Topic::Functions, &question)?)?;
+                if inverted || swapped {
+                    continue;
+                }
+                let listed = answers.add(Topic::Functions, &question)?;
+                if by == By::Function {
+                    let listed: Listed = serde_json::from_str(&listed)?;
                     let named = |name| Question { function: Some(name), ..question.clone() };
                     functions.extend(names(&listed.rows).take(MOST_FUNCTIONS).map(named));
                 }
             }
         }
-        for question in functions.iter().filter(|_| by == By::Function) {
+        for question in &functions {
             if !answers.is_full() {
                 answers.add(Topic::Function, question)?;
             }
