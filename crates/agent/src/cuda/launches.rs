@@ -37,13 +37,10 @@ static FRESH: Mutex<Vec<(u32, Launch)>> = Mutex::new(Vec::new());
 static FILED: LazyLock<Mutex<Recent<u32, Launch>>> = LazyLock::new(Mutex::default);
 
 fn all() -> MutexGuard<'static, Recent<u32, Launch>> {
-    let (mut filed, mut fresh) = (lock(&FILED), lock(&FRESH));
-    if !fresh.is_empty() {
-        let room = Vec::with_capacity(fresh.capacity());
-        let taken = std::mem::replace(&mut *fresh, room);
-        drop(fresh);
-        taken.into_iter().for_each(|(correlation, launch)| filed.insert(correlation, launch));
-    }
+    static SPARE: Mutex<Vec<(u32, Launch)>> = Mutex::new(Vec::new());
+    let (mut filed, mut taken) = (lock(&FILED), lock(&SPARE));
+    std::mem::swap(&mut *taken, &mut *lock(&FRESH));
+    taken.drain(..).for_each(|(correlation, launch)| filed.insert(correlation, launch));
     filed
 }
 
