@@ -45,8 +45,9 @@ impl Gpu {
             let queues = [vk::DeviceQueueCreateInfo::default()
                 .queue_family_index(FAMILY)
                 .queue_priorities(&[1.0])];
-            let mut features =
-                vk::PhysicalDeviceVulkan12Features::default().host_query_reset(is_modern);
+            let mut features = vk::PhysicalDeviceVulkan12Features::default()
+                .host_query_reset(is_modern)
+                .timeline_semaphore(is_modern);
             let mut extensions =
                 Vec::from_iter(is_modern.then_some(ash::ext::calibrated_timestamps::NAME.as_ptr()));
             let core = vk::PhysicalDeviceFeatures::default()

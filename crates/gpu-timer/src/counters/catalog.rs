@@ -68,8 +68,8 @@ impl Counter {
 /// The counters of one source for one queue family.
 pub struct Catalog {
     counters: Vec<Counter>,
-    physical: vk::PhysicalDevice,
-    family: u32,
+    pub(super) physical: vk::PhysicalDevice,
+    pub(super) family: u32,
     hardware: Option<performance_query::InstanceFn>,
 }
 

@@ -7,6 +7,7 @@ use ash::vk;
 
 use super::scheduler::{Decoded, Limits, Misuse, Request, Scheduler};
 use super::{Catalog, Queries, Selection, Source};
+use crate::engine::{Engine, Settings, StatisticsCopy};
 
 /// Why a call failed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -33,12 +34,21 @@ pub struct CounterProfiler {
     lock: Option<performance_query::Device>,
     limits: Limits,
     scheduler: Scheduler<Selection>,
-    /// The queries of the samples that have begun, oldest first.
-    samples: VecDeque<Queries>,
+    /// On a software device, what copies the queries.
+    copier: Option<Engine<()>>,
+    /// Those that have begun, oldest first.
+    samples: VecDeque<Counting>,
     /// One for each undecoded pass. Not every driver tells when a query is unfinished.
     fences: VecDeque<vk::Fence>,
     /// What a reset has left behind, which the GPU may still be using.
-    abandoned: (Vec<Queries>, Vec<vk::Fence>),
+    abandoned: (Vec<Counting>, Vec<vk::Fence>),
+}
+
+/// The queries of one sample.
+struct Counting {
+    queries: Queries,
+    ended: Vec<u32>,
+    copy: Option<StatisticsCopy>,
 }
 
 impl CounterProfiler {
@@ -59,11 +69,16 @@ impl CounterProfiler {
         lock.iter()
             // SAFETY: as the caller promises.
             .try_for_each(|lock| unsafe { lock.acquire_profiling_lock(&Default::default()) })?;
+        // SAFETY: as the caller promises, and it is destroyed when the profiler is dropped.
+        let engine =
+            unsafe { Engine::new(instance, catalog.physical, device, Settings::default()) };
+        let copier = Some(engine).filter(|engine| engine.is_software() && !is_hardware);
         let (samples, fences, abandoned) = Default::default();
         Ok(Self {
             device: device.clone(),
             catalog,
             lock,
+            copier,
             limits,
             scheduler: Scheduler::new(limits),
             samples,
@@ -111,7 +126,7 @@ impl CounterProfiler {
                 let queries =
                     Queries::new(&self.device, selection, count).inspect_err(|_| self.reset())?;
                 self.device.reset_query_pool(queries.pool, 0, count);
-                self.samples.push_back(queries);
+                self.samples.push_back(Counting { queries, ended: Vec::new(), copy: None });
             }
         }
         Ok(self
@@ -125,7 +140,9 @@ impl CounterProfiler {
     /// # Safety
     /// `commands` is recording, for the catalog's queue family, and keeps the rules given above.
     pub unsafe fn push(&mut self, commands: vk::CommandBuffer, name: &str) -> Result<(), Error> {
-        if let (Some(slot), Some(queries)) = (self.scheduler.push(name)?, self.samples.back()) {
+        if let (Some(slot), Some(Counting { queries, .. })) =
+            (self.scheduler.push(name)?, self.samples.back())
+        {
             // SAFETY: as the caller promises. A pass counts one level, so no other query is active.
             unsafe {
                 self.device.cmd_begin_query(commands, queries.pool, slot as u32, Default::default())
@@ -139,9 +156,10 @@ impl CounterProfiler {
     /// # Safety
     /// As for [`push`](Self::push).
     pub unsafe fn pop(&mut self, commands: vk::CommandBuffer) -> Result<(), Error> {
-        if let (Some(slot), Some(queries)) = (self.scheduler.pop()?, self.samples.back()) {
+        if let (Some(slot), Some(sample)) = (self.scheduler.pop()?, self.samples.back_mut()) {
+            sample.ended.push(slot as u32);
             // SAFETY: as the caller promises.
-            unsafe { self.device.cmd_end_query(commands, queries.pool, slot as u32) }
+            unsafe { self.device.cmd_end_query(commands, sample.queries.pool, slot as u32) }
         }
         Ok(())
     }
@@ -152,12 +170,16 @@ impl CounterProfiler {
     /// # Safety
     /// As for `vkQueueSubmit`, with which this signals a fence.
     pub unsafe fn end_pass(&mut self, queue: vk::Queue) -> Result<(), Error> {
-        if self.scheduler.end_pass()?.is_some() {
+        if let Some(pass) = self.scheduler.end_pass()? {
+            let copy = pass.ends_sample.then(|| self.record_copy()).flatten();
+            let batch = copy
+                .as_ref()
+                .map(|copy| vk::SubmitInfo::default().command_buffers(std::slice::from_ref(copy)));
             // SAFETY: as the caller promises.
             let signalled = unsafe {
                 self.device.create_fence(&Default::default(), None).and_then(|fence| {
                     self.fences.push_back(fence);
-                    self.device.queue_submit(queue, &[], fence)
+                    self.device.queue_submit(queue, batch.as_slice(), fence)
                 })
             };
             signalled.inspect_err(|_| self.reset())?;
@@ -165,13 +187,21 @@ impl CounterProfiler {
         Ok(())
     }
 
+    /// A command buffer that copies the latest sample's queries, if the device needs one.
+    fn record_copy(&mut self) -> Option<vk::CommandBuffer> {
+        let (copier, sample) = self.copier.as_ref().zip(self.samples.back_mut())?;
+        let statistics = sample.queries.statistics(sample.ended.iter().max()? + 1)?;
+        sample.copy = copier.copy_statistics(self.catalog.family, statistics, &sample.ended);
+        sample.copy.as_ref().map(|copy| copy.commands)
+    }
+
     /// Whether every request has been decoded.
     pub fn is_idle(&self) -> bool {
         self.scheduler.is_idle()
     }
 
-    /// Decodes the oldest pass if it has finished. Results come in the order of their requests.
-    /// This never waits, but lavapipe itself finishes all submitted work before it gives a result.
+    /// Decodes the oldest pass if it has finished. This never waits. Results come in the order of
+    /// their requests.
     pub fn decode(&mut self) -> Result<Decoded, Error> {
         let (device, samples, fences) = (&self.device, &mut self.samples, &mut self.fences);
         // SAFETY: each submitted pass has a fence and each sample a pool, which are destroyed once done.
@@ -181,8 +211,14 @@ impl CounterProfiler {
                 return false;
             }
             fences.drain(..1).for_each(|fence| device.destroy_fence(fence, None));
-            for queries in samples.drain(..usize::from(pass.ends_sample)) {
-                ranges.iter_mut().for_each(|range| queries.read(device, range));
+            for Counting { queries, copy, .. } in samples.drain(..usize::from(pass.ends_sample)) {
+                let copied = self.copier.as_ref().map(|copier| {
+                    copy.map(|copy| copier.copied_statistics(copy)).unwrap_or_default()
+                });
+                ranges.iter_mut().for_each(|range| match &copied {
+                    Some(copied) => queries.read_copy(copied, range),
+                    None => queries.read(device, range),
+                });
                 device.destroy_query_pool(queries.pool, None);
             }
             true
@@ -206,8 +242,9 @@ impl Drop for CounterProfiler {
         unsafe {
             self.abandoned
                 .0
-                .iter()
-                .for_each(|queries| self.device.destroy_query_pool(queries.pool, None));
+                .drain(..)
+                .for_each(|sample| self.device.destroy_query_pool(sample.queries.pool, None));
+            self.copier.iter().for_each(|copier| copier.destroy());
             self.abandoned.1.iter().for_each(|&fence| self.device.destroy_fence(fence, None));
             self.lock.iter().for_each(|lock| lock.release_profiling_lock());
         }

@@ -14,6 +14,7 @@ mod queries;
 mod recording;
 mod resolve;
 mod slots;
+mod statistics;
 mod submit;
 
 use std::collections::VecDeque;
@@ -25,10 +26,12 @@ use carriers::Carriers;
 pub use clock::monotonic;
 use clock::{Clock, Domain};
 use queries::QueryStore;
-pub use recording::{Class, Position, Recorded, Recording, Statistics};
+pub use recording::{Class, Position, Recorded, Recording};
 use resolve::Resolver;
 pub use resolve::{Finished, Mark, Range};
 use slots::SlotStore;
+pub use statistics::Statistics;
+pub(crate) use statistics::StatisticsCopy;
 use submit::InFlight;
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

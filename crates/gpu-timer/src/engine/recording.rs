@@ -7,6 +7,7 @@ use ash::vk;
 use super::Gpu;
 use super::queries::{Queries, Run};
 use super::slots::Slot;
+use super::statistics::Statistics;
 
 /// How a range relates to others.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,17 +34,6 @@ pub(super) enum Source {
     Queries(Run),
     /// So many were moved here, because their secondary command buffer ran again.
     Staged(Arc<Slot>, u32),
-}
-
-/// The first so many queries of a pool of pipeline statistics.
-#[derive(Clone, Copy, Debug)]
-pub struct Statistics {
-    /// The pool.
-    pub pool: vk::QueryPool,
-    /// How many queries.
-    pub queries: u32,
-    /// How many values each has.
-    pub width: u32,
 }
 
 /// A finished recording. Its queries are used again once it, and every submit of it, is gone.
@@ -101,22 +91,7 @@ impl<T> Recorded<T> {
     }
 
     pub(super) fn statistics_words(&self) -> u32 {
-        self.statistics.map_or(0, |statistics| statistics.queries * statistics.width)
-    }
-}
-
-impl Statistics {
-    /// Records a copy of the values to `slot`, from `index` on.
-    pub(super) unsafe fn copy(
-        self,
-        device: &ash::Device,
-        commands: vk::CommandBuffer,
-        slot: &Slot,
-        index: u32,
-    ) {
-        let run = Run { pool: self.pool, first: 0, count: self.queries };
-        // SAFETY: the caller promises that the buffer is recording, outside a render pass.
-        unsafe { copy_queries(device, commands, run, self.width, slot.at(index)) }
+        self.statistics.map_or(0, Statistics::words)
     }
 }
 
@@ -157,7 +132,7 @@ impl Source {
 }
 
 /// Records a copy of queries that each have `width` values.
-unsafe fn copy_queries(
+pub(super) unsafe fn copy_queries(
     device: &ash::Device,
     commands: vk::CommandBuffer,
     Run { pool, first, count }: Run,
