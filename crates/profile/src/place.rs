@@ -85,12 +85,16 @@ impl<'a> Places<'a> {
             interest if interest >= interests[outer as usize] => (inner, outer),
             _ => (outer, outer),
         };
-        let mut best = Vec::with_capacity(tables.stacks.len());
-        best.push((0, 0));
-        for stack in &tables.stacks.rows()[1..] {
-            best.push(by_frame[stack.frame.index()].iter().fold(best[stack.parent.index()], step));
+        let mut by_stack = vec![0; tables.stacks.len()];
+        let has_stubs = interests.contains(&Interest::KernelStub);
+        let mut without_latest = vec![0; if has_stubs { by_stack.len() } else { 0 }];
+        for (id, stack) in tables.stacks.iter().skip(1) {
+            let parent = stack.parent.index();
+            let outer = (by_stack[parent], without_latest.get(parent).copied().unwrap_or(0));
+            let (best, before) = by_frame[stack.frame.index()].iter().fold(outer, step);
+            by_stack[id.index()] = best;
+            without_latest.get_mut(id.index()).into_iter().for_each(|kept| *kept = before);
         }
-        let by_stack = best.into_iter().map(|(place, _)| place).collect();
         Self { places, by_stack }
     }
 
