@@ -18,8 +18,9 @@ struct Path {
 }
 
 /// The tree whose paths are those of `weights` backwards, to which it moves them. A node gets no
-/// children if it has less than `least_share` of every metric.
-pub(crate) fn invert(links: &Links, weights: &mut [(NodeId, u32, u64)], least_share: f32) -> Links {
+/// children if it has less than one part in `resolution` of every metric, unless that is 0.
+pub(crate) fn invert(links: &Links, weights: &mut [(NodeId, u32, u64)], resolution: u32) -> Links {
+    let least_share = if resolution == 0 { 0.0 } else { 0.99 / resolution as f32 };
     let metrics = weights.iter().map(|weight| weight.1 as usize + 1).max().unwrap_or(0);
     let (mut totals, mut own) = (vec![0.0; metrics], vec![0.0f32; links.len()]);
     weights.iter().for_each(|&(_, metric, value)| totals[metric as usize] += value as f64);

@@ -25,6 +25,7 @@ pub mod summary;
 pub mod timeline;
 mod tree;
 pub mod units;
+mod values;
 pub mod verdict;
 mod weights;
 

@@ -1,8 +1,11 @@
 //! Stacks merged by their labels.
 
+use std::sync::Arc;
+
 use emberline_capture::{FrameKind, Id, StackId, Trie};
 
 use crate::inversion::{Links, invert};
+use crate::values::Values;
 use crate::weights::{Weight, Weights};
 use crate::{Grouping, Label, LabelId, Labels, Metric, Selection};
 
@@ -39,13 +42,9 @@ impl NodeId {
 /// The values of some metrics for each path of labels. Metrics are numbered as they were given.
 pub struct CallTree<'a> {
     /// Its labels.
-    pub labels: Labels<'a>,
-    /// Each metric's place among a node's values, unless it is empty; and how many places there are.
-    columns: Vec<Option<usize>>,
-    metrics: usize,
+    pub labels: Arc<Labels<'a>>,
     nodes: Links,
-    own: Vec<u64>,
-    totals: Vec<u64>,
+    values: Values,
     /// All nodes but the root, by parent and then from the heaviest.
     children: Vec<NodeId>,
     first_child: Vec<u32>,
@@ -117,55 +116,41 @@ impl<'a> CallTree<'a> {
         let Nodes { links: mut nodes, ids } = tree;
         drop(ids);
         if options.inverted {
-            let least_share =
-                if options.resolution == 0 { 0.0 } else { 0.99 / options.resolution as f32 };
-            nodes = invert(&nodes, &mut weights, least_share);
+            nodes = invert(&nodes, &mut weights, options.resolution);
         }
-        Self::finish(labels, metrics.max(1), nodes, &weights)
+        Self::finish(Arc::new(labels), metrics.max(1), nodes, &weights)
+    }
+
+    /// The inverted form of a tree that is not. See [`TreeOptions::resolution`].
+    pub fn inverted(&self, resolution: u32) -> Self {
+        let mut weights = self.values.weights();
+        let nodes = invert(&self.nodes, &mut weights, resolution);
+        Self::finish(self.labels.clone(), self.values.metrics(), nodes, &weights)
     }
 
     fn finish(
-        labels: Labels<'a>,
+        labels: Arc<Labels<'a>>,
         metrics: usize,
         nodes: Links,
         weights: &[(NodeId, u32, u64)],
     ) -> Self {
-        let mut columns = vec![None; metrics];
-        columns[0] = Some(0);
-        let mut metrics = 1;
-        for &(_, metric, _) in weights {
-            columns[metric as usize].get_or_insert_with(|| {
-                metrics += 1;
-                metrics - 1
-            });
-        }
-        let mut own = vec![0u64; nodes.len() * metrics];
-        for &(node, metric, sum) in weights {
-            let value = &mut own[node.index() * metrics + columns[metric as usize].unwrap_or(0)];
-            *value = value.saturating_add(sum);
-        }
-        let mut totals = own.clone();
         let mut first_child = vec![0u32; nodes.len() + 1];
-        for (index, &(parent, _)) in nodes.iter().enumerate().skip(1).rev() {
-            first_child[parent.index()] += 1;
-            for metric in 0..metrics {
-                let at = parent.index() * metrics + metric;
-                totals[at] = totals[at].saturating_add(totals[index * metrics + metric]);
-            }
-        }
+        nodes[1..].iter().for_each(|(parent, _)| first_child[parent.index()] += 1);
         (1..first_child.len()).for_each(|index| first_child[index] += first_child[index - 1]);
         let mut children = vec![NodeId::ROOT; nodes.len() - 1];
         for (index, &(parent, _)) in nodes.iter().enumerate().skip(1) {
             first_child[parent.index()] -= 1;
             children[first_child[parent.index()] as usize] = NodeId(index as u32);
         }
-        for bounds in first_child.windows(2) {
-            let key = |node: &NodeId| {
-                (u64::MAX - totals[node.index() * metrics], &labels[nodes[node.index()].1].text)
-            };
-            children[bounds[0] as usize..bounds[1] as usize].sort_unstable_by_key(key);
+        let mut values = Values::new(metrics, nodes.len(), weights);
+        for (index, bounds) in first_child.windows(2).enumerate().rev() {
+            let children = &mut children[bounds[0] as usize..bounds[1] as usize];
+            values.add_up(NodeId(index as u32), children);
+            children.sort_unstable_by_key(|&node| {
+                (u64::MAX - values.total(node, 0), &labels[nodes[node.index()].1].text)
+            });
         }
-        Self { labels, columns, metrics, nodes, own, totals, children, first_child }
+        Self { labels, nodes, values, children, first_child }
     }
 
     /// All nodes, parents before their children.
@@ -201,13 +186,13 @@ impl<'a> CallTree<'a> {
     /// A node's value, its descendants included.
     #[inline]
     pub fn total(&self, node: NodeId, metric: usize) -> u64 {
-        self.columns[metric].map_or(0, |column| self.totals[node.index() * self.metrics + column])
+        self.values.total(node, metric)
     }
 
     /// A node's value without its descendants.
     #[inline]
     pub fn own(&self, node: NodeId, metric: usize) -> u64 {
-        self.columns[metric].map_or(0, |column| self.own[node.index() * self.metrics + column])
+        self.values.own(node, metric)
     }
 
     /// Every node but the root with its depth, which is 0 for the root's children; each before its

@@ -56,7 +56,7 @@ fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
 /// `name` in at most `width` characters. Parameters go first, then the contents of template
 /// brackets from the deepest outwards, and last the middle.
 pub fn short_name(name: &str, width: usize) -> Cow<'_, str> {
-    let fits = |text: &str| text.chars().count() <= width;
+    let fits = |text: &str| text.len() <= width || text.chars().count() <= width;
     if fits(name) {
         return name.into();
     }

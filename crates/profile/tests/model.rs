@@ -56,6 +56,36 @@ fn a_coarse_inverted_tree_ends_at_narrow_nodes_and_keeps_their_weight() {
     assert_eq!(paths(&profile.all(), Metric::CpuTime, options), map(expected));
 }
 
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn a_total_is_the_own_value_and_the_childrens_totals_however_a_tree_was_inverted(
+        stacks in prop::collection::vec(("[a-c](;[a-c]){0,6}", 0..1000u64), 0..40),
+        resolution in 0..20u32,
+    ) {
+        let stacks: Vec<_> = stacks.iter().map(|(frames, weight)| (&**frames, *weight)).collect();
+        let (profile, metrics) = (sampled(&stacks), [Metric::GpuTime, Metric::CpuTime, Metric::Samples]);
+        let build = |inverted| {
+            CallTree::new(&profile.all(), &metrics, TreeOptions { inverted, resolution, ..Default::default() })
+        };
+        let trees = [build(false), build(true), build(false).inverted(resolution)];
+        for tree in &trees {
+            let totals = [0, 1, 2].map(|metric| tree.total(NodeId::ROOT, metric));
+            prop_assert_eq!(totals, [0, stacks.iter().map(|stack| stack.1).sum(), stacks.len() as u64]);
+            for (node, metric) in tree.nodes().flat_map(|node| [0, 1, 2].map(|metric| (node, metric))) {
+                let below: u64 = tree.children(node).iter().map(|&child| tree.total(child, metric)).sum();
+                prop_assert_eq!(tree.total(node, metric), tree.own(node, metric) + below);
+            }
+        }
+        let [_, direct, derived] = trees.map(|tree| {
+            let describe = |(node, depth)| (depth, tree.label(node).text.to_string(), tree.own(node, 1));
+            Vec::from_iter(tree.depth_first(|_| true).map(describe))
+        });
+        prop_assert_eq!(direct, derived);
+    }
+}
+
 #[test]
 fn the_interpreter_shows_only_where_there_is_no_python_frame() {
     let profile = sampled(&[("c:run;c:eval;py:step;c:call;sort", 5), ("c:run;c:init", 1)]);
