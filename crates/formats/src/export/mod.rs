@@ -36,7 +36,7 @@ impl<'a> Level<'a> {
 
 /// The functions of `stack`, from the outermost inwards.
 fn levels<'a>(selection: &Selection<'a>, stack: StackId) -> Vec<Level<'a>> {
-    let (tables, mut levels) = (selection.tables, Vec::new());
+    let (tables, mut levels) = (selection.tables, Vec::with_capacity(64));
     for frame in tables.frames_of(stack).map(|frame| &tables.frames[frame]) {
         levels.extend((0..frame.locations.len().max(1)).rev().map(|index| {
             let location = frame.locations.get(index).copied().unwrap_or_default();

@@ -138,7 +138,7 @@ impl<'a> Query<'a> {
                 Value::Null => ValueRef::Null,
                 Value::Integer(number) => ValueRef::Integer(number),
                 Value::Real(number) => ValueRef::Real(number),
-                Value::Text(text) => ValueRef::Text(text.as_bytes()),
+                Value::Text(text) | Value::Name(_, text) => ValueRef::Text(text.as_bytes()),
             });
             if result.is_ok() {
                 result = insert.execute(params_from_iter(values));

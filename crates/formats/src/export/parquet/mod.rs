@@ -3,24 +3,23 @@
 //! A file is named after the recording that it came from. So the nodes of a job can export into one
 //! folder at once, and exporting a recording again replaces its files.
 
+mod column;
+
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bytes::Bytes;
+use column::Column;
 use emberline_capture::{Id, ProcessId, RunId};
 use emberline_profile::Selection;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use parquet::basic::Compression;
-use parquet::column::writer::{ColumnCloseResult, ColumnWriter, get_column_writer};
-use parquet::data_type::ByteArray;
-use parquet::file::properties::{WriterProperties, WriterPropertiesPtr};
-use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
-use parquet::schema::types::ColumnDescPtr;
 use rayon::prelude::*;
 
-use super::tables::{Source, TABLES, Table, Type, Value, hash};
+use super::tables::{Source, TABLES, Table, Type, hash};
 
 /// With so many rows of a table in memory, or so many bytes of text, all are written.
 const MOST_ROWS: usize = 1 << 19;
@@ -33,17 +32,6 @@ struct Partition {
     prefix: String,
     files: usize,
     columns: Vec<Column>,
-}
-
-#[derive(Clone, Default)]
-struct Column {
-    /// For each row, 1 if it has a value.
-    present: Vec<i16>,
-    integers: Vec<i64>,
-    reals: Vec<f64>,
-    texts: Vec<ByteArray>,
-    /// Equal texts share their bytes.
-    distinct: HashSet<Bytes>,
 }
 
 /// `name` as part of a path, with the escapes that Hive's partitions have.
@@ -115,45 +103,6 @@ fn write_table(source: &Source, table: &Table, folder: &Path) -> io::Result<()> 
     result.and_then(|()| write_all(&mut partitions))
 }
 
-impl Column {
-    /// Adds the length of a new text to `bytes`.
-    fn push(&mut self, value: Value, bytes: &mut usize) {
-        self.present.push((!matches!(value, Value::Null)).into());
-        match value {
-            Value::Null => {}
-            Value::Integer(number) => self.integers.push(number),
-            Value::Real(number) => self.reals.push(number),
-            Value::Text(text) => {
-                let shared = self.distinct.get(text.as_bytes()).cloned().unwrap_or_else(|| {
-                    let new = Bytes::copy_from_slice(text.as_bytes());
-                    *bytes += new.len();
-                    self.distinct.insert(new.clone());
-                    new
-                });
-                self.texts.push(shared.into());
-            }
-        }
-    }
-
-    fn encode(
-        self,
-        about: &ColumnDescPtr,
-        properties: &WriterPropertiesPtr,
-    ) -> parquet::errors::Result<(Bytes, ColumnCloseResult)> {
-        let (mut bytes, present) = (TrackedWrite::new(Vec::new()), Some(&*self.present));
-        let pages = Box::new(SerializedPageWriter::new(&mut bytes));
-        let mut writer = get_column_writer(about.clone(), properties.clone(), pages);
-        match &mut writer {
-            ColumnWriter::Int64ColumnWriter(to) => to.write_batch(&self.integers, present, None),
-            ColumnWriter::DoubleColumnWriter(to) => to.write_batch(&self.reals, present, None),
-            ColumnWriter::ByteArrayColumnWriter(to) => to.write_batch(&self.texts, present, None),
-            _ => unreachable!("the schema has no other type"),
-        }?;
-        let closed = writer.close()?;
-        Ok((bytes.into_inner()?.into(), closed))
-    }
-}
-
 impl Partition {
     fn folder(&self, run: &Path) -> PathBuf {
         run.join(format!("rank={}", self.rank))
@@ -168,7 +117,7 @@ impl Partition {
     }
 
     fn write(&mut self, table: &Table, run: &Path) -> io::Result<()> {
-        if self.columns[0].present.is_empty() {
+        if self.columns[0].is_empty() {
             return Ok(());
         }
         let fields = table.columns().map(|(name, kind)| match kind {
@@ -181,7 +130,14 @@ impl Partition {
             table.name,
             fields.collect::<String>()
         ))?;
-        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        // Texts are in no order, so their least and greatest would let a reader skip nothing.
+        let texts = table.columns().filter(|&(_, kind)| kind == Type::Text);
+        let properties = texts
+            .fold(WriterProperties::builder(), |properties, (name, _)| {
+                properties.set_column_statistics_enabled(name.into(), EnabledStatistics::None)
+            })
+            .set_compression(Compression::SNAPPY)
+            .build();
         let folder = self.folder(run);
         std::fs::create_dir_all(&folder)?;
         // Readers pass over a name that begins with a dot, and so never meet half of a file.

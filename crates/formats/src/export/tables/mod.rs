@@ -6,7 +6,7 @@
 mod events;
 mod stacks;
 
-use emberline_capture::{ProcessId, ThreadId, Time};
+use emberline_capture::{NameId, ProcessId, ThreadId, Time};
 use emberline_profile::{Places, Selection};
 pub(crate) use stacks::hash;
 
@@ -25,6 +25,8 @@ pub(crate) enum Value<'a> {
     Integer(i64),
     Real(f64),
     Text(&'a str),
+    /// A text that the capture has an id for, by which it is cheaper to recognise.
+    Name(NameId, &'a str),
 }
 
 impl From<u64> for Value<'_> {
@@ -155,6 +157,11 @@ impl<'a> Source<'a> {
 
     fn pid(&self, process: ProcessId) -> Value<'a> {
         self.selection.tables.processes[process].pid.into()
+    }
+
+    fn name(&self, id: NameId) -> Value<'a> {
+        let text = self.selection.name(id);
+        if text.is_empty() { Value::Null } else { Value::Name(id, text) }
     }
 
     /// A moment as the time since the profile began, which is what `--from` and `--to` take.

@@ -1,7 +1,5 @@
 //! The rows of the tables of stacks.
 
-use std::collections::BTreeMap;
-
 use emberline_capture::{FrameKind, Id, ProcessId, StackId, Tables};
 
 use super::{Sink, Source, Value};
@@ -51,15 +49,16 @@ fn used(source: &Source) -> impl Iterator<Item = (ProcessId, Value<'static>, Sta
     let sites = selection.sites().map(|(site, _)| selection.tables.sites[site]);
     pairs.extend(sites.map(|site| (site.thread, site.stack)));
     selection.memory_figures(|_, row, _| _ = pairs.insert((row.thread, row.stack)));
-    let mut used = BTreeMap::new();
-    for (thread, stack) in pairs {
+    let keyed = pairs.into_iter().map(|(thread, stack)| {
         let process = source.process_of(thread);
         // Partitions of one rank are joined on the id, so it must be in only one of their files.
         let rank = selection.rank(process).filter(|_| source.is_partitioned);
-        let first = used.entry((rank, source.stack_ids[stack.index()])).or_insert((process, stack));
-        *first = (process, stack).min(*first);
-    }
-    used.into_iter().map(|((_, id), (process, stack))| (process, Value::Integer(id), stack))
+        ((rank, source.stack_ids[stack.index()]), process, stack)
+    });
+    let mut used: Vec<_> = keyed.collect();
+    used.sort_unstable();
+    used.dedup_by_key(|&mut (key, ..)| key);
+    used.into_iter().map(|((_, id), process, stack)| (process, Value::Integer(id), stack))
 }
 
 pub(super) fn stacks(source: &Source, sink: Sink) {
@@ -83,17 +82,17 @@ pub(super) fn frames(source: &Source, sink: Sink) {
                 FrameKind::Marker => "marker",
             };
             let line = Some(level.location.line).filter(|&line| line > 0);
-            let (function, file) = (level.function(selection), selection.name(level.location.file));
-            let (module, inlined) = (level.module(selection), u32::from(level.is_inlined));
+            let unnamed = level.frame.locations.is_empty().then(|| level.function(selection));
+            let module = level.frame.module.map(|module| selection.tables.modules[module].path);
             let row = [
                 id,
                 depth.into(),
-                (&*function).into(),
-                file.into(),
+                unnamed.as_deref().map_or(source.name(level.location.function), Value::Text),
+                source.name(level.location.file),
                 line.into(),
-                module.into(),
+                module.map(|path| source.name(path)).into(),
                 kind.into(),
-                inlined.into(),
+                u32::from(level.is_inlined).into(),
             ];
             sink(process, &row);
         }
