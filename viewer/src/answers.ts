@@ -108,13 +108,14 @@ export interface Label {
 export interface Flame {
   metrics: Metric[];
   labels: Label[];
+  /** Lists of values follow `metrics`, and leave out the zeros at their ends. */
   nodes: [
     key: string,
     parent: number,
     label: number,
-    totals: number[],
+    totalsUnlessParents: number[] | null,
     own: number[],
-    other: number | null,
+    other: number[] | null,
   ][];
   matched: number | null;
 }

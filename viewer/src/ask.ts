@@ -16,7 +16,8 @@ export const LEFT_OUT =
 
 function lookUp(topic: string, question: Question): unknown {
   // The page can zoom and search by itself, in what it has.
-  const decisive = ["metric", "inverted", "swapped", "function"];
+  // One flame graph serves every metric.
+  const decisive = topic === "flame" ? ["inverted", "swapped"] : ["metric", "function"];
   const found = stored?.find(
     ([[known, asked]]) =>
       known === topic &&

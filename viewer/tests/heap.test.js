@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
+import { pathToFileURL } from "node:url";
 import * as lab from "./support.js";
 
 const { card, open, pointIn, settled, stateOf } = lab;
@@ -122,6 +123,26 @@ test("a baseline colours what grew and what went", async (t) => {
   await settled(page);
   assert.match((await hover(page, 1)).text, /^old_spike/);
   assert((await lab.pixels(page, isBlue)) > 5000);
+});
+
+test("a standalone page draws each metric as the server's page does", async (t) => {
+  const compared = await lab.serve(capture, "--baseline", baseline);
+  t.after(compared.stop);
+  lab.run(lab.EMBERLINE, "view", capture, "--baseline", baseline, "-o", "page.html");
+  const seen = [];
+  for (const url of [compared.url, pathToFileURL(lab.inScratch("page.html")).href]) {
+    const page = await lab.visit(t, browser, `${url}#inverted=1&by=line`);
+    const texts = [];
+    for (const metric of ["heap-peak", "heap-allocations", "heap-leaked"]) {
+      await page.getByLabel("Metric").selectOption(metric);
+      await settled(page);
+      texts.push((await hover(page, 2)).text, (await hover(page, 1)).text);
+    }
+    seen.push(texts);
+  }
+  assert.deepEqual(seen[1], seen[0]);
+  assert.match(seen[1][1], /^peak_spike[\s\S]*\+3.81 MiB \(new\)/);
+  assert.match(seen[1][3], /^temporary_churn/);
 });
 
 test("views with nothing to show say how to record for them", async (t) => {

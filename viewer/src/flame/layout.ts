@@ -27,26 +27,35 @@ export interface Layout {
 
 export function layOut(flame: Flame, metricName: unknown, isSwapped: boolean): Layout {
   const metric = flame.metrics.findIndex(({ name }) => name === metricName);
-  const nodes: Node[] = [];
-  for (const [key, parentAt, labelAt, totals, own, other] of flame.nodes) {
-    const [parent, value] = [nodes[parentAt], totals[metric] ?? 0];
-    const elder = parent?.children.at(-1);
+  const all: Node[] = [];
+  for (const [key, parentAt, labelAt, given, own, other] of flame.nodes) {
+    const parent = all[parentAt];
+    const totals = given ?? parent?.totals ?? [];
+    const value = totals[metric] ?? 0;
     const node: Node = {
       key,
       label: flame.labels[labelAt] as Label,
       parent,
       children: [],
       depth: parent ? parent.depth + 1 : 0,
-      start: elder ? elder.start + elder.value : (parent?.start ?? 0),
+      start: 0,
       value,
       totals,
       own,
     };
-    if (other !== null) {
-      node.versus = isSwapped ? { now: other, before: value } : { now: value, before: other };
+    if (other) {
+      const twin = other[metric] ?? 0;
+      node.versus = isSwapped ? { now: twin, before: value } : { now: value, before: twin };
     }
-    parent?.children.push(node);
-    nodes.push(node);
+    if (value > 0) parent?.children.push(node);
+    all.push(node);
+  }
+  const nodes = all.filter(({ value }) => value > 0);
+  for (let { start, children } of nodes) {
+    for (const child of children.sort((one, other) => other.value - one.value)) {
+      child.start = start;
+      start += child.value;
+    }
   }
   return { nodes, byKey: new Map(nodes.map((node) => [node.key, node])) };
 }

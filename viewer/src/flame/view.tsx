@@ -9,7 +9,7 @@ import { go, rangeOf, type State } from "../state";
 import { percent, quantity } from "../units";
 import { Functions } from "./functions";
 import { Graph } from "./graph";
-import { fillOfHue, GREW, KINDS, layOut, matchedValue, SHRANK } from "./layout";
+import { fillOfHue, GREW, KINDS, type Layout, layOut, matchedValue, SHRANK } from "./layout";
 
 const GROUPINGS = ["function", "line", "address"];
 
@@ -18,7 +18,7 @@ type Switch = "inverted" | "swapped" | "python";
 const flip = (state: State, name: Switch) =>
   go({ [name]: state[name] ? "" : "1", zoom: name === "swapped" ? state.zoom : "" });
 
-function legendOf({ labels }: Flame, isDifferential: boolean): [string, string][] {
+function legendOf({ nodes }: Layout, isDifferential: boolean): [string, string][] {
   if (isDifferential) {
     return [
       [GREW, "more than the baseline"],
@@ -26,13 +26,16 @@ function legendOf({ labels }: Flame, isDifferential: boolean): [string, string][
     ];
   }
   const present = Object.entries(KINDS).filter(([name]) =>
-    labels.some(({ kind }) => kind === name),
+    nodes.some(({ label }) => label.kind === name),
   );
   return present.map(([, [hue, name]]) => [fillOfHue(hue), name]);
 }
 
 function Picture({ flame, asked, about, state }: ViewProps & { flame: Flame; asked: Question }) {
-  const layout = useMemo(() => layOut(flame, asked.metric, Boolean(asked.swapped)), [flame]);
+  const layout = useMemo(
+    () => layOut(flame, asked.metric, Boolean(asked.swapped)),
+    [flame, asked.metric],
+  );
   // The nodes at hand give a zoom at once, and the server's answer then fills in the narrow ones.
   const focus = layout.byKey.get(state.zoom ?? "") ?? layout.nodes[0];
   const metric = flame.metrics.find(({ name }) => name === asked.metric);
@@ -61,7 +64,7 @@ function Picture({ flame, asked, about, state }: ViewProps & { flame: Flame; ask
         <output>
           {share(focus.value)} in view{state.search && `; ${matched()} under matches`}
         </output>
-        <Legend entries={legendOf(flame, about.baseline !== null)} />
+        <Legend entries={legendOf(layout, about.baseline !== null)} />
       </p>
     </section>
   );

@@ -62,12 +62,27 @@ impl Drop for Server {
 /// A sample for each stack, a millisecond apart. Frames are joined by `;`, and are `FUNCTION` or
 /// `FUNCTION@FILE`.
 fn write_capture(lab: &Lab, name: &str, stacks: &[(impl AsRef<str>, u64)]) {
+    write_with_events(lab, name, stacks, 0);
+}
+
+/// Each stack also has a sample of so many `other_events`, which are metrics of their own.
+fn write_with_events(
+    lab: &Lab,
+    name: &str,
+    stacks: &[(impl AsRef<str>, u64)],
+    other_events: usize,
+) {
     let file = std::fs::File::create(lab.path(name)).unwrap();
     let mut writer = Writer::new(file, Run { start: 1, ..Run::default() });
     let name = writer.name(name);
     let process = writer.add_process(Process { run: RunId(0), pid: 1, name, rank: None });
     let thread = writer.add_thread(Thread { process, tid: 1, name });
-    let event = writer.add_event(Event { name, unit: Unit::Nanoseconds, role: EventRole::Cpu });
+    let mut events =
+        vec![writer.add_event(Event { name, unit: Unit::Nanoseconds, role: EventRole::Cpu })];
+    for number in 0..other_events {
+        let name = writer.name(&format!("event{number}"));
+        events.push(writer.add_event(Event { name, unit: Unit::Count, role: EventRole::Other }));
+    }
     for ((frames, weight), number) in stacks.iter().zip(1..) {
         let stack = frames.as_ref().split(';').fold(StackId::ROOT, |parent, frame| {
             let (function, file) = frame.split_once('@').unwrap_or((frame, ""));
@@ -76,9 +91,19 @@ fn write_capture(lab: &Lab, name: &str, stacks: &[(impl AsRef<str>, u64)]) {
             writer.stack(parent, frame)
         });
         let (time, weight) = (number * 1_000_000, *weight);
-        writer.sample(Sample { time, thread, event, stack, count: 1, weight });
+        for &event in &events {
+            writer.sample(Sample { time, thread, event, stack, count: 1, weight });
+        }
     }
     writer.finish(Some(1)).unwrap();
+}
+
+/// The totals of one of a flame graph's `nodes`.
+fn totals<'a>(nodes: &'a [Value], node: &'a Value) -> &'a Value {
+    match &node[3] {
+        Value::Null => totals(nodes, &nodes[node[1].as_u64().unwrap() as usize]),
+        given => given,
+    }
 }
 
 fn column(rows: &Value, keys: [&str; 2]) -> Value {
@@ -177,8 +202,10 @@ fn a_baseline_is_matched_by_path_even_under_another_program_name() {
     let pairs = |question: &str| -> Value {
         let flame = server.ask(question);
         let name = |node: &Value| &flame["labels"][node[2].as_u64().unwrap() as usize]["name"];
-        let nodes = flame["nodes"].as_array().unwrap()[2..].iter();
-        nodes.map(|node| json!([name(node), node[3][0], node[5]])).collect()
+        let nodes = flame["nodes"].as_array().unwrap();
+        let first = |values: &Value| values[0].as_u64().unwrap_or(0);
+        let pair = |node| json!([name(node), first(totals(nodes, node)), first(&node[5])]);
+        nodes[2..].iter().map(pair).collect()
     };
     let (now, before) =
         (pairs("flame?metric=cpu-time"), pairs("flame?metric=cpu-time&swapped=true"));
@@ -240,6 +267,33 @@ fn answers_and_the_standalone_page_stay_small_when_the_profile_is_not() {
     let page = std::fs::read_to_string(lab.path("page.html")).unwrap();
     assert!((1 << 20..9 << 20).contains(&page.len()), "{} bytes", page.len());
     assert!(!page.contains("private code"));
+}
+
+#[test]
+fn a_standalone_page_of_many_metrics_has_room_for_lines_inverted_graphs_and_callers() {
+    let lab = Lab::new();
+    let stack =
+        |number: u64| (format!("main@a.c;f{}@a.c;g{number}@a.c", number % 200), 1000 + number);
+    write_with_events(&lab, "a.ember", &(0..4000).map(stack).collect::<Vec<_>>(), 20);
+    succeed(&mut lab.emberline(&["view", "a.ember", "-o", "page.html"]));
+    let page = std::fs::read_to_string(lab.path("page.html")).unwrap();
+    let answers = page.split_once(r#"id="answers">"#).unwrap().1.split_once('<').unwrap().0;
+    let answers: Vec<((String, Value), Value)> = serde_json::from_str(answers).unwrap();
+    let find = |wanted: &str, parts: Value| {
+        let has_parts = |asked: &Value| {
+            parts.as_object().unwrap().iter().all(|(key, value)| asked[key] == *value)
+        };
+        let found = answers.iter().find(|((topic, asked), _)| topic == wanted && has_parts(asked));
+        &found.unwrap_or_else(|| panic!("no {wanted} for {parts}")).1
+    };
+    for (by, inverted) in [("function", false), ("function", true), ("line", false), ("line", true)]
+    {
+        let flame = find("flame", json!({ "by": by, "inverted": inverted }));
+        assert!(flame["metrics"].as_array().unwrap().len() > 20);
+        assert!(flame["nodes"].as_array().unwrap().len() >= 500);
+    }
+    let calls = find("function", json!({ "metric": "event19", "function": "g3999" }));
+    assert_eq!(column(&calls["callers"], ["name", "total"]), json!([["f199", 4999]]));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod api;
 mod page;
 mod server;
 mod source;
+mod standalone;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -38,7 +39,7 @@ pub struct View {
 impl View {
     pub fn run(self) -> Result<()> {
         let (project, resolution) = match self.output {
-            Some(_) => (source::Project::withheld(), page::RESOLUTION),
+            Some(_) => (source::Project::withheld(), standalone::RESOLUTION),
             None => (source::Project::new(self.source.as_deref())?, 0),
         };
         let profile = inputs::open(&self.inputs.paths)?;
@@ -49,8 +50,8 @@ impl View {
             say(INCOMPLETE);
         }
         if let Some(path) = &self.output {
-            let page = page::standalone(viewer)?;
-            return write_to(Some(path), |output| Ok(output.write_all(page.as_bytes())?));
+            let answers = standalone::Answers::new(viewer)?;
+            return write_to(Some(path), |output| page::write(output, "none", answers));
         }
         let server = server::Server::bind(self.port.unwrap_or(0))?;
         std::thread::spawn(|| viewer.prepare());

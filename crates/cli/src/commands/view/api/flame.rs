@@ -3,80 +3,21 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
-use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use emberline_capture::FrameKind;
-use emberline_profile::diff::lasting_name;
-use emberline_profile::{
-    CallTree, Grouping, Hotspot, Label, LabelId, Metric, NodeId, TreeOptions, Weights, hotspots,
-};
+use emberline_profile::{CallTree, Label, NodeId};
 use foldhash::HashMap;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{By, Question, Subject, Viewer, short, unit_name, whole_name};
+use super::tree::{NO_METRIC, Tree, without_folder};
+use super::{Question, Subject, Viewer, short, unit_name, whole_name};
 
 const MOST_NODES: usize = 20_000;
 
-/// A call tree of every metric, so that a node has all its figures and keeps its place.
-pub struct Tree {
-    pub calls: CallTree<'static>,
-    metrics: Vec<Metric>,
-    /// A hash of each node's path, which names it in URLs and finds it in another profile.
-    keys: Vec<u64>,
-    by_key: OnceLock<HashMap<u64, NodeId>>,
-    /// Likewise for each label.
-    pub hashes: Vec<u64>,
-    hotspots: Vec<OnceLock<Vec<Hotspot>>>,
-    /// If not 0, nodes with less than one part in so many have no true values.
-    resolution: u32,
-}
-
 impl Tree {
-    fn new(subject: &Subject, question: &Question, by: By, inverted: bool) -> Self {
-        let selection = subject.select(question);
-        let grouping = [Grouping::Function, Grouping::Line, Grouping::Address][by as usize];
-        let metrics = selection.metrics();
-        let options = TreeOptions {
-            grouping,
-            inverted,
-            resolution: subject.resolution,
-            interpreter_frames: false,
-            hides_native: question.python,
-        };
-        let read = || Weights::new(&selection, &metrics);
-        let weights = subject.weights.get((question.from, question.to), read);
-        let calls = CallTree::of_weights(&weights, options);
-        let hashes = label_hashes(calls.labels.all(), by);
-        let mut keys = vec![0u64; calls.nodes().len()];
-        for node in calls.nodes().skip(1) {
-            let parent = keys[calls.parent(node).unwrap_or_default().index()];
-            let mixed = parent.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
-            keys[node.index()] = mixed ^ hashes[calls.label_id(node).0 as usize];
-        }
-        let resolution = if inverted { subject.resolution } else { 0 };
-        let hotspots = vec![OnceLock::new(); metrics.len()];
-        Self { calls, metrics, keys, by_key: OnceLock::new(), hashes, hotspots, resolution }
-    }
-
-    pub fn hotspots(&self, metric: usize) -> &[Hotspot] {
-        self.hotspots[metric].get_or_init(|| hotspots(&self.calls, metric))
-    }
-
-    /// The number of the metric that `question` asks for, if the profile has it.
-    pub fn metric(&self, question: &Question) -> Option<usize> {
-        self.metrics.iter().position(|metric| Some(metric.to_string()) == question.metric)
-    }
-
-    fn total_at(&self, key: u64, metric: Option<usize>) -> u64 {
-        let by_key = || self.keys.iter().copied().zip(self.calls.nodes()).collect();
-        let node = self.by_key.get_or_init(by_key).get(&key);
-        node.zip(metric).map_or(0, |(&node, metric)| self.calls.total(node, metric))
-    }
-
-    /// The way to `focus` and then its widest descendants. Siblings come from the widest.
+    /// The way to `focus` and then its widest descendants.
     fn widest(&self, focus: NodeId, metric: usize, question: &Question) -> Vec<NodeId> {
         let calls = &self.calls;
         let most = question.nodes.unwrap_or(MOST_NODES).min(MOST_NODES);
@@ -115,47 +56,10 @@ impl Tree {
     }
 }
 
-/// A label's text with its file's name in place of its path.
-fn without_folder<'a>(label: &'a Label) -> Cow<'a, str> {
-    match label.file.rsplit_once('/') {
-        Some((_, name)) => label.text.replace(label.file, name).into(),
-        None => Cow::Borrowed(&label.text),
-    }
-}
-
-/// Two builds of one program often differ in names, folders and addresses, and should still be
-/// compared. So those count only where they tell two labels apart.
-fn label_hashes(labels: &[Label], by: By) -> Vec<u64> {
-    fn hash(value: impl Hash) -> u64 {
-        BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
-    }
-    let name = if by == By::Function { lasting_name } else { without_folder };
-    // The first label is the root's.
-    let loose = labels
-        .iter()
-        .enumerate()
-        .map(|(index, label)| hash((index == 0, label.kind.map(|kind| (kind, name(label))))));
-    let (mut hashes, mut counts) = (Vec::from_iter(loose), HashMap::<u64, u32>::default());
-    hashes.iter().for_each(|&loose| *counts.entry(loose).or_default() += 1);
-    for (shared, label) in hashes.iter_mut().zip(labels).filter(|(loose, _)| counts[*loose] > 1) {
-        *shared = hash((label.kind, &label.text));
-    }
-    hashes
-}
-
 pub fn matcher(search: &str) -> impl Fn(&Label) -> bool {
     let search = search.to_lowercase();
     move |label| search.is_empty() || label.text.to_lowercase().contains(&search)
 }
-
-impl Subject {
-    pub fn tree(&self, question: &Question, by: By, inverted: bool) -> Arc<Tree> {
-        let key = ((question.from, question.to), by, inverted, question.python);
-        self.trees.get(key, || Tree::new(self, question, by, inverted))
-    }
-}
-
-pub const NO_METRIC: &str = "the profile has no such metric";
 
 /// The numbers and descriptions of the metrics that are not empty.
 fn filled_metrics(tree: &Tree) -> (Vec<usize>, Value) {
@@ -173,9 +77,36 @@ pub fn metrics(viewer: &Viewer, question: &Question) -> Value {
     filled_metrics(&viewer.subject.tree(question, question.by, false)).1
 }
 
-/// A key, the positions of a parent and a label, the totals and own values of each metric, and the
-/// total in the other profile.
-type Node = (String, usize, usize, Vec<u64>, Vec<u64>, Option<u64>);
+/// A value for each metric, but for the zeros at the end.
+type Values = Vec<u64>;
+
+fn values<M: Copy>(metrics: &[M], value: impl Fn(M) -> u64) -> Values {
+    let length = metrics.iter().rposition(|&metric| value(metric) > 0).map_or(0, |last| last + 1);
+    metrics[..length].iter().map(|&metric| value(metric)).collect()
+}
+
+/// A key, the positions of a parent and a label, the totals unless they are the parent's, the own
+/// values, and the totals in the other profile.
+#[derive(Serialize)]
+struct Node(
+    #[serde(serialize_with = "hex")] u64,
+    usize,
+    usize,
+    Option<Values>,
+    Values,
+    Option<Values>,
+);
+
+fn hex<S: Serializer>(key: &u64, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&format_args!("{key:x}"))
+}
+
+fn totals_unless_inherited(calls: &CallTree, node: NodeId, metrics: &[usize]) -> Option<Values> {
+    let is_like =
+        |parent| metrics.iter().all(|&one| calls.total(node, one) == calls.total(parent, one));
+    (!calls.parent(node).is_some_and(is_like))
+        .then(|| values(metrics, |one| calls.total(node, one)))
+}
 
 #[derive(Serialize)]
 struct Flame<'a> {
@@ -185,39 +116,57 @@ struct Flame<'a> {
     matched: Option<u64>,
 }
 
+/// A question with no metric gets the widest nodes of them all.
 pub fn answer(viewer: &Viewer, question: &Question) -> Result<String> {
     let tree_of = |subject: &Subject| subject.tree(question, question.by, question.inverted);
     let (mut tree, mut other) = (tree_of(&viewer.subject), viewer.baseline.as_ref().map(tree_of));
     if let Some(baseline) = other.as_mut().filter(|_| question.swapped) {
         std::mem::swap(&mut tree, baseline);
     }
-    let (calls, metric) = (&tree.calls, tree.metric(question).context(NO_METRIC)?);
-    let other = other.as_ref().map(|other| (other, other.metric(question)));
+    let (calls, (numbers, metrics)) = (&tree.calls, filled_metrics(&tree));
+    let chosen =
+        question.metric.as_ref().map(|_| tree.metric(question).context(NO_METRIC)).transpose()?;
+    let other = other.as_ref().map(|other| {
+        let twin = |&number: &usize| {
+            other.metrics.iter().position(|one| one.to_string() == tree.metrics[number].to_string())
+        };
+        (other, Vec::from_iter(numbers.iter().map(twin)))
+    });
     let zoom = question.zoom.as_ref().and_then(|key| u64::from_str_radix(key, 16).ok());
     let focus = zoom.and_then(|zoom| tree.keys.iter().position(|&key| key == zoom));
-    let focus =
-        focus.map(|index| NodeId(index as u32)).filter(|&node| calls.total(node, metric) > 0);
-    let (numbers, metrics) = filled_metrics(&tree);
+    let widest = |&metric: &usize| {
+        let focus =
+            focus.map(|index| NodeId(index as u32)).filter(|&node| calls.total(node, metric) > 0);
+        tree.widest(focus.unwrap_or_default(), metric, question)
+    };
     let (mut labels, mut nodes) = (Vec::new(), Vec::new());
-    let mut label_positions = HashMap::<LabelId, usize>::default();
+    let mut label_positions = vec![None; calls.labels.all().len()];
     let mut positions = HashMap::<NodeId, usize>::default();
-    for node in tree.widest(focus.unwrap_or_default(), metric, question) {
-        positions.insert(node, nodes.len());
-        let label = *label_positions.entry(calls.label_id(node)).or_insert_with(|| {
+    for node in chosen.as_ref().map_or(&numbers[..], std::slice::from_ref).iter().flat_map(widest) {
+        if *positions.entry(node).or_insert(nodes.len()) < nodes.len() {
+            continue;
+        }
+        let label = *label_positions[calls.label_id(node).0 as usize].get_or_insert_with(|| {
             labels.push(describe(calls.label(node)));
             labels.len() - 1
         });
         let key = tree.keys[node.index()];
-        nodes.push((
-            format!("{key:x}"),
+        nodes.push(Node(
+            key,
             calls.parent(node).map_or(0, |parent| positions[&parent]),
             label,
-            numbers.iter().map(|&number| calls.total(node, number)).collect(),
-            numbers.iter().map(|&number| calls.own(node, number)).collect(),
-            other.map(|(other, metric)| other.total_at(key, metric)),
+            totals_unless_inherited(calls, node, &numbers),
+            values(&numbers, |number| calls.own(node, number)),
+            other.as_ref().map(|(other, twins)| {
+                let node = other.node_at(key);
+                values(twins, |twin| {
+                    node.zip(twin).map_or(0, |(node, twin)| other.calls.total(node, twin))
+                })
+            }),
         ));
     }
-    let matched = question.search.as_ref().map(|search| tree.matched(search, metric));
+    let matched =
+        question.search.as_ref().zip(chosen).map(|(search, metric)| tree.matched(search, metric));
     Ok(serde_json::to_string(&Flame { metrics, labels, nodes, matched })?)
 }
 

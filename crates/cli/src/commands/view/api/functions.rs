@@ -4,12 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use emberline_profile::{CallTree, Label, LabelId, NodeId};
+use emberline_profile::{Label, LabelId, NodeId};
 use foldhash::HashMap;
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::flame::{NO_METRIC, describe, matcher};
-use super::{By, Question, Viewer, whole_name};
+use super::flame::{Description, describe, matcher};
+use super::tree::{NO_METRIC, Tree};
+use super::{By, Question, Viewer};
 
 /// The table has this many of the greatest own values, and as many of the greatest totals.
 const MOST_ROWS: usize = 150;
@@ -18,14 +20,49 @@ const MOST_NEIGHBOURS: usize = 50;
 const CONTEXT: u32 = 3;
 const MOST_LINES: usize = 1000;
 
-pub fn list(viewer: &Viewer, question: &Question) -> Result<Value> {
+/// A function's own value and its total, in the profile and in the baseline.
+type Figures<'a> = (&'a Label<'a>, [[u64; 2]; 2]);
+
+#[derive(Serialize)]
+struct List<'a> {
+    count: usize,
+    rows: Vec<Row<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row<'a> {
+    #[serde(flatten)]
+    label: Description<'a>,
+    own: u64,
+    total: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    own_before: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total_before: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Details<'a> {
+    callers: Vec<Neighbour<'a>>,
+    callees: Vec<Neighbour<'a>>,
+    source: Option<Value>,
+}
+
+#[derive(Serialize)]
+struct Neighbour<'a> {
+    #[serde(flatten)]
+    label: Description<'a>,
+    total: u64,
+}
+
+pub fn list(viewer: &Viewer, question: &Question) -> Result<String> {
     let subjects = [Some(&viewer.subject), viewer.baseline.as_ref()].into_iter().flatten();
     let trees: Vec<_> =
         subjects.map(|subject| subject.tree(question, question.by, false)).collect();
     trees[0].metric(question).context(NO_METRIC)?;
     let matches = matcher(question.search.as_deref().unwrap_or_default());
-    // The own value and the total, in the profile and in the baseline.
-    let mut functions = HashMap::<u64, (&Label, [[u64; 2]; 2])>::default();
+    let mut functions = HashMap::<u64, Figures>::default();
     for (side, tree) in trees.iter().enumerate() {
         for spot in tree.metric(question).into_iter().flat_map(|metric| tree.hotspots(metric)) {
             let label = &tree.calls.labels[spot.label];
@@ -38,67 +75,59 @@ pub fn list(viewer: &Viewer, question: &Question) -> Result<Value> {
     let mut rows: Vec<_> = functions.into_values().collect();
     let count = rows.len();
     for (skipped, figure) in [(0, 0), (MOST_ROWS.min(count), 1)] {
-        rows[skipped..].sort_unstable_by_key(|(label, [now, before])| {
-            (Reverse(now[figure].abs_diff(before[figure])), &label.text)
-        });
+        let order = |(one, these): &Figures, (other, those): &Figures| {
+            let change = |[now, before]: &[[u64; 2]; 2]| now[figure].abs_diff(before[figure]);
+            change(those).cmp(&change(these)).then_with(|| one.text.cmp(&other.text))
+        };
+        let rest = &mut rows[skipped..];
+        let kept = if rest.len() > MOST_ROWS {
+            rest.select_nth_unstable_by(MOST_ROWS, order).0
+        } else {
+            rest
+        };
+        kept.sort_unstable_by(order);
     }
-    let row = |(label, [now, before]): &(&Label, [[u64; 2]; 2])| {
-        let mut row = json!(describe(label));
-        (row["own"], row["total"]) = (now[0].into(), now[1].into());
-        if viewer.has_baseline() {
-            (row["ownBefore"], row["totalBefore"]) = (before[0].into(), before[1].into());
-        }
-        row
-    };
-    Ok(
-        json!({ "count": count, "rows": Value::from_iter(rows.iter().take(2 * MOST_ROWS).map(row)) }),
-    )
+    let rows = rows.into_iter().take(2 * MOST_ROWS).map(|(label, [[own, total], before])| {
+        let [own_before, total_before] = before.map(|value| viewer.has_baseline().then_some(value));
+        Row { label: describe(label), own, total, own_before, total_before }
+    });
+    Ok(serde_json::to_string(&List { count, rows: rows.collect() })?)
 }
 
-pub fn details(viewer: &Viewer, question: &Question) -> Result<Value> {
+pub fn details(viewer: &Viewer, question: &Question) -> Result<String> {
     let name = question.function.as_deref().context("name a function")?;
     let tree = viewer.subject.tree(question, question.by, false);
     let (calls, metric) = (&tree.calls, tree.metric(question).context(NO_METRIC)?);
-    let is_named: Vec<bool> =
-        calls.labels.all().iter().map(|label| whole_name(&label.text) == name).collect();
-    let [callers, callees] = neighbours(calls, metric, &is_named).map(|values| {
+    let [callers, callees] = neighbours(&tree, metric, name).map(|values| {
         let mut values: Vec<_> = values.into_iter().collect();
         values.sort_unstable_by_key(|&(label, value)| (Reverse(value), label));
-        let row = |&(label, value): &(LabelId, u64)| {
-            let mut row = json!(describe(&calls.labels[label]));
-            row["total"] = value.into();
-            row
-        };
-        Value::from_iter(values.iter().take(MOST_NEIGHBOURS).map(row))
+        let row = |(label, total)| Neighbour { label: describe(&calls.labels[label]), total };
+        values.into_iter().take(MOST_NEIGHBOURS).map(row).collect()
     });
-    let label = is_named.iter().position(|&is| is).map(|index| &calls.labels.all()[index]);
-    let source = label.map(|label| source(viewer, question, label, metric));
-    Ok(json!({ "callers": callers, "callees": callees, "source": source }))
+    let first = tree.nodes_named(name).first();
+    let source = first.map(|&node| source(viewer, question, calls.label(node), metric));
+    Ok(serde_json::to_string(&Details { callers, callees, source })?)
 }
 
-/// The value that passes from each caller into the named labels, and from them into each callee. A
-/// stack counts once for each, however often the call recurs in it.
-fn neighbours(calls: &CallTree, metric: usize, is_named: &[bool]) -> [HashMap<LabelId, u64>; 2] {
-    let mut values = [HashMap::default(), HashMap::default()];
+/// The value that passes from each caller into the function with this name, and from it into each
+/// callee. A stack counts once for each, however often the call recurs in it.
+fn neighbours(tree: &Tree, metric: usize, name: &str) -> [HashMap<LabelId, u64>; 2] {
+    let (calls, [mut callers, mut callees]) =
+        (&tree.calls, [HashMap::default(), HashMap::default()]);
     let call = |node: NodeId| Some((calls.label_id(calls.parent(node)?), calls.label_id(node)));
-    for node in calls.nodes() {
-        let Some((outer, inner)) = call(node) else { continue };
-        let [is_called, is_calling] = [inner, outer].map(|label| is_named[label.0 as usize]);
-        let mut earlier = std::iter::successors(calls.parent(node), |&node| calls.parent(node));
-        if !(is_called || is_calling)
-            || calls.total(node, metric) == 0
-            || earlier.any(|node| call(node) == Some((outer, inner)))
-        {
-            continue;
+    let add = |values: &mut HashMap<LabelId, u64>, neighbour: NodeId, called: NodeId| {
+        let total = calls.total(called, metric);
+        let mut earlier = std::iter::successors(calls.parent(called), |&node| calls.parent(node));
+        if total > 0 && !earlier.any(|node| call(node) == call(called)) {
+            let value = values.entry(calls.label_id(neighbour)).or_default();
+            *value = value.saturating_add(total);
         }
-        let neighbours = [is_called.then_some(outer), is_calling.then_some(inner)];
-        for (neighbour, values) in neighbours.into_iter().zip(&mut values) {
-            if let Some(value) = neighbour.map(|label| values.entry(label).or_insert(0u64)) {
-                *value = value.saturating_add(calls.total(node, metric));
-            }
-        }
+    };
+    for &node in tree.nodes_named(name).iter().filter(|&&node| calls.total(node, metric) > 0) {
+        calls.parent(node).into_iter().for_each(|parent| add(&mut callers, parent, node));
+        calls.children(node).iter().for_each(|&child| add(&mut callees, child, child));
     }
-    values
+    [callers, callees]
 }
 
 /// The function's lines that have a value. With its file at hand, their text and those around them.

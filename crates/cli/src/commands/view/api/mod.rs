@@ -12,6 +12,7 @@ mod memory;
 mod table;
 mod timeline;
 mod tracks;
+mod tree;
 
 use std::sync::{Arc, OnceLock};
 
@@ -89,7 +90,7 @@ struct Subject {
     filter: Filter,
     selections: Cache<Range, Selection<'static>>,
     weights: Cache<Range, Weights<'static>>,
-    trees: Cache<(Range, By, bool, bool), flame::Tree>,
+    trees: Cache<(Range, By, bool, bool), tree::Tree>,
     /// See [`TreeOptions::resolution`](emberline_profile::TreeOptions::resolution).
     resolution: u32,
 }
@@ -177,8 +178,8 @@ impl Viewer {
             Topic::Span => timeline::details(self, question)?.to_string(),
             Topic::Metrics => flame::metrics(self, question).to_string(),
             Topic::Flame => flame::answer(self, question)?,
-            Topic::Functions => functions::list(self, question)?.to_string(),
-            Topic::Function => functions::details(self, question)?.to_string(),
+            Topic::Functions => functions::list(self, question)?,
+            Topic::Function => functions::details(self, question)?,
             Topic::Memory => memory::answer(self, &selection(), question).to_string(),
         })
     }
