@@ -55,17 +55,21 @@ CASE(thirds)
     locks();
 }
 
+static double thread_length;
+
 static DISTINCT void *short_thread(void *total)
 {
-    briefly();
+    spin(thread_length);
     *(double *)total += seconds(CLOCK_THREAD_CPUTIME_ID);
     return 0;
 }
 
+/* So many threads in turn, which each spin for so many seconds. */
 CASE(threads)
 {
     double total = 0;
-    for (int i = 0; i < 500; i++) {
+    thread_length = atof(arguments[1]);
+    for (int i = 0; i < atoi(arguments[0]); i++) {
         pthread_t thread;
         pthread_create(&thread, 0, short_thread, &total);
         pthread_join(thread, 0);

@@ -110,7 +110,7 @@ fn wall_time_shows_spinning_sleeping_and_locking() {
 #[test]
 fn five_hundred_short_threads_are_all_accounted_for() {
     both_ways(|record, program| {
-        let recorded = record(&[program, "threads"]);
+        let recorded = record(&[program, "threads", "500", "0.002"]);
         let truth = recorded.truth().as_f64().unwrap();
         let folded = recorded.folded("cpu-time");
         assert_near(
@@ -121,6 +121,19 @@ fn five_hundred_short_threads_are_all_accounted_for() {
         );
         assert_eq!(recorded.report()["threads"], 501);
     });
+}
+
+#[test]
+fn a_thread_that_ends_while_the_recorder_is_busy_counts_once() {
+    let mut lab = Lab::new();
+    let (deny, program) = (lab.build("deny_perf.c", &[]), lab.build("cpu_cases.c", &[]));
+    let slow_proc = lab.build("slow_proc.c", &["-shared", "-fPIC"]);
+    lab.set("LD_PRELOAD", &slow_proc);
+    for launcher in [&[][..], &[&*deny]] {
+        let recorded = lab.record_through(launcher, &[&program, "threads", "20", "0.1"]);
+        let (truth, folded) = (recorded.truth().as_f64().unwrap(), recorded.folded("cpu-time"));
+        assert_near(folded.total() as f64 / 1e9, truth, 0.04 * truth, &folded.to_string());
+    }
 }
 
 #[test]

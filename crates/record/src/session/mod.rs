@@ -153,6 +153,8 @@ impl Session {
             cpu.sample_inside(converter.tasks.task(thread).tid);
         }
         cpu.end_round(now, writer);
+        // A thread that the last look missed ended after that round's drain. Only now are its records in.
+        ended.extend(self.watch.gone());
         self.end_threads(&ended, now);
 
         let was_open = self.window.is_open();
@@ -163,13 +165,12 @@ impl Session {
             .filter(|&open| open != was_open);
         self.window.update(now, wanted_open.or(by_program));
         let is_open = self.window.is_open();
-        ended = self.watch.look(
+        self.watch.look(
             must_look || is_open != was_open,
             !was_open,
             &self.agents,
             &mut self.recording,
         );
-        self.end_threads(&ended, now);
         if is_open != was_open || by_program.is_some() {
             self.channel.iter().for_each(|channel| channel.owner.region().set_paused(!is_open));
             self.sampler.iter_mut().for_each(|sampler| sampler.set_paused(!is_open));

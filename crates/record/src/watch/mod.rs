@@ -53,6 +53,7 @@ struct Watched {
     /// Where it was blocked at the last look.
     block: Option<StackId>,
     python_state: u64,
+    is_gone: bool,
 }
 
 /// The watch over all threads.
@@ -99,7 +100,7 @@ impl Watch {
 
     pub fn add(&mut self, thread: ThreadId, task: Task, recording: &mut Recording) {
         self.remove(task.tid, recording);
-        let (scheduler, system_call, resident, looks, last, owed, block, python_state) =
+        let (scheduler, system_call, resident, looks, last, owed, block, python_state, is_gone) =
             Default::default();
         self.threads.insert(
             task.tid,
@@ -114,6 +115,7 @@ impl Watch {
                 owed,
                 block,
                 python_state,
+                is_gone,
             },
         );
     }
@@ -134,23 +136,20 @@ impl Watch {
         self.threads.values_mut().for_each(|watched| watched.pay(self.events, writer));
     }
 
-    /// Looks at every thread, if that is `due` or it is time to. Returns those that are gone.
-    pub fn look(
-        &mut self,
-        due: bool,
-        paused: bool,
-        agents: &Agents,
-        recording: &mut Recording,
-    ) -> Vec<ThreadId> {
+    /// The threads that a look did not find.
+    pub fn gone(&self) -> impl Iterator<Item = ThreadId> {
+        self.threads.values().filter(|watched| watched.is_gone).map(|watched| watched.thread)
+    }
+
+    /// Looks at every thread, if that is `due` or it is time to.
+    pub fn look(&mut self, due: bool, paused: bool, agents: &Agents, recording: &mut Recording) {
         let start = emberline_channel::monotonic();
         if !due && start < self.next_look {
-            return Vec::new();
+            return;
         }
-        let (mut threads, mut gone) = (std::mem::take(&mut self.threads), Vec::new());
+        let mut threads = std::mem::take(&mut self.threads);
         for watched in threads.values_mut() {
-            if self.look_at(watched, paused, agents, recording).is_none() {
-                gone.push(watched.thread);
-            }
+            watched.is_gone = self.look_at(watched, paused, agents, recording).is_none();
         }
         (self.threads, self.has_old_threads) = (threads, false);
         // One slow look means little: it may have read a binary, or waited for a CPU.
@@ -158,7 +157,6 @@ impl Watch {
         let usual = cost.min(std::mem::replace(&mut self.last_cost, cost));
         let longest = MOST_INTERVAL.max(self.threads.len() as u64 * 500_000);
         self.next_look = start + (usual * COST_RATIO).min(longest);
-        gone
     }
 
     fn look_at(
@@ -168,7 +166,7 @@ impl Watch {
         agents: &Agents,
         recording: &mut Recording,
     ) -> Option<()> {
-        let (Task { pid, tid }, time) = (watched.task, emberline_channel::monotonic());
+        let Task { pid, tid } = watched.task;
         let folder = || format!("/proc/{pid}/task/{tid}");
         let process = recording.converter.tasks.process_of(watched.thread);
         watched.looks += 1;
@@ -177,7 +175,7 @@ impl Watch {
             watched.resident = (pid == tid).then(|| Resident::open(process, pid)).flatten();
         }
         if let Some(resident) = &mut watched.resident {
-            resident.look(time, &mut recording.writer);
+            resident.look(emberline_channel::monotonic(), &mut recording.writer);
         }
         if !self.has_perf_events && watched.looks.is_power_of_two() {
             let name = std::fs::read(folder() + "/comm").ok()?;
@@ -191,6 +189,8 @@ impl Watch {
             return std::fs::metadata(folder()).ok().map(drop);
         };
         let counts @ [running, waiting, _] = numbers(scheduler)?;
+        // Read after the counts, so that all that they hold was used by then.
+        let time = emberline_channel::monotonic();
         recording.cpu.note_used(tid, time, running, self.has_old_threads, &mut recording.writer);
         let (then, before) = std::mem::replace(&mut watched.last, (time, counts));
         if paused {
