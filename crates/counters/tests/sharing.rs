@@ -115,6 +115,39 @@ fn an_offset_between_the_two_clocks_is_found() {
     }
 }
 
+/// The shares of the copies in a loop that takes `period`, as parts of the truth, and whether each is
+/// an estimate. A copy moves the same bytes each time, in a time that varies a little.
+fn copies_in_a_loop(period: u64, steps: u64) -> Vec<(f64, bool)> {
+    const BYTES: f64 = 1e8;
+    let (mut now, mut random, mut truth, mut kernels) = (100_000, 1u64, Vec::new(), Vec::new());
+    for _ in 0..steps {
+        random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        let copy = period - 58_000 - 1_750 + (random >> 40) % 3_500;
+        truth.push((now..now + copy, BYTES / copy as f64));
+        for (site, length) in [(0, copy), (1, 53_000), (2, 1_000)] {
+            kernels.push(work(site, now..now + length, 0));
+            now += length + 1_333;
+        }
+    }
+    let cuts: Vec<_> = (0..now).step_by(400_000_000).collect();
+    let shares = share(Scaling::Total, &sample(&truth), &kernels, &cuts);
+    shares.values().step_by(3).map(|share| (share.0 / BYTES, share.2)).collect()
+}
+
+#[test]
+fn a_loop_about_as_long_as_a_sample_still_gives_its_copies_their_bytes() {
+    for difference in [-4_000, -1_000, 0, 500, 2_000, 4_000, 20_000i64] {
+        for (share, is_estimate) in copies_in_a_loop(INTERVAL.wrapping_add_signed(difference), 6000)
+        {
+            assert_eq!(is_estimate, difference.abs() < 2_000, "{difference}");
+            assert!(
+                (share - 1.0).abs() < if is_estimate { 0.1 } else { 0.03 },
+                "{difference}: {share}"
+            );
+        }
+    }
+}
+
 #[test]
 fn short_crowded_and_unsampled_work_is_marked_or_left_empty() {
     let times = [

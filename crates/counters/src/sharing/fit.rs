@@ -1,4 +1,8 @@
 //! Finds each site's rates from the samples that it has a part in, by non-negative least squares.
+//!
+//! A slower run of a kernel either does more, or does the same more slowly. The difference decides the
+//! fit of a loop that is about as long as a sample, since all its samples are nearly alike. So both
+//! are tried for each metric.
 
 use std::ops::Range;
 
@@ -8,7 +12,9 @@ use foldhash::HashMap;
 /// The time in which no known work ran has a rate like any site's.
 pub const IDLE: u32 = u32::MAX;
 /// How much the rate so far counts against new samples, at least and at most, in whole samples.
-const PRIOR_WEIGHTS: Range<f64> = 0.003..1.0;
+const PRIOR_WEIGHTS: Range<f64> = 0.0003..1.0;
+/// Samples cannot tell two sites apart if the squared cosine between their parts of them is above this.
+const MOST_LIKENESS: f64 = 0.999;
 /// These bound the time of one fit. The effort is in multiplications.
 const PRODUCTS_A_SAMPLE: usize = 64;
 const MOST_EFFORT: usize = 4_000_000;
@@ -26,6 +32,8 @@ pub struct Rates {
 pub struct Piece {
     pub times: Range<Time>,
     pub site: u32,
+    /// How fast it went, if it did as much as its site usually does.
+    pub pace: f64,
     /// Its queue and its position there.
     pub owner: (usize, usize),
 }
@@ -35,8 +43,12 @@ pub struct Overlap {
     pub sample: usize,
     pub site: u32,
     pub length: f64,
+    pub pace: f64,
     pub owner: (usize, usize),
 }
+
+/// How much of a sample an overlap counts as.
+type Extent = fn(&Overlap) -> f64;
 
 /// Consecutive samples, each with `width` counts.
 pub struct Batch<'a> {
@@ -69,11 +81,12 @@ impl Batch<'_> {
     pub fn overlaps(&self, pieces: &[Piece], offset: i64) -> Vec<Overlap> {
         let (mut overlaps, mut idle) =
             (Vec::new(), Vec::from_iter(self.times.iter().map(|times| times.end - times.start)));
-        let mut add = |sample, site, length: u64, owner| {
+        let mut add = |sample, site, length: u64, pace, owner| {
             overlaps.extend((length > 0).then(|| Overlap {
                 sample,
                 site,
                 length: length as f64 / self.interval,
+                pace,
                 owner,
             }))
         };
@@ -87,17 +100,42 @@ impl Batch<'_> {
             {
                 let length = end.min(times.end).saturating_sub(start.max(times.start));
                 idle[sample] = idle[sample].saturating_sub(length);
-                add(sample, piece.site, length, piece.owner);
+                add(sample, piece.site, length, piece.pace, piece.owner);
             }
         }
-        idle.into_iter().enumerate().for_each(|(sample, length)| add(sample, IDLE, length, (0, 0)));
+        idle.into_iter()
+            .enumerate()
+            .for_each(|(sample, length)| add(sample, IDLE, length, 1.0, (0, 0)));
         overlaps.sort_unstable_by_key(|overlap| (overlap.sample, overlap.site));
         overlaps
     }
 
-    /// Goes on from the `known` rates, by coordinate descent on the normal equations.
+    /// Goes on from the `known` rates.
     pub fn fit(&self, overlaps: &[Overlap], known: &HashMap<u32, Rates>) -> Fit {
-        let (mut unknowns, squares) = self.equations(overlaps, known);
+        let (mut rates, mut qualities) = self.solve(overlaps, known, |one| one.length);
+        let (paced, others) = self.solve(overlaps, known, |one| one.length * one.pace);
+        for (metric, (quality, other)) in qualities.iter_mut().zip(others).enumerate() {
+            if other > *quality {
+                *quality = other;
+                rates
+                    .iter_mut()
+                    .zip(&paced)
+                    .for_each(|(one, paced)| one.1.rates[metric] = paced.1.rates[metric]);
+            }
+        }
+        // The metrics that fit best count most, since one that the work hardly bears on is mere noise.
+        Fit { rates, misfit: qualities.iter().filter(|one| one.is_finite()).sum::<f64>().recip() }
+    }
+
+    /// By coordinate descent on the normal equations. Also gives each metric's squares over what is
+    /// left unexplained of them.
+    fn solve(
+        &self,
+        overlaps: &[Overlap],
+        known: &HashMap<u32, Rates>,
+        extent: Extent,
+    ) -> (Vec<(u32, Rates)>, Vec<f64>) {
+        let (mut unknowns, squares) = self.equations(overlaps, known, extent);
         let (width, effort) =
             (self.width, unknowns.iter().map(|one| one.products.len()).sum::<usize>());
         let products: Vec<Vec<(usize, f64)>> =
@@ -113,15 +151,18 @@ impl Batch<'_> {
             }
         };
         let mut left = Vec::new();
-        for _ in 0..(MOST_EFFORT / (effort * width).max(1)).clamp(SWEEPS.start, SWEEPS.end) {
+        let sweeps = (MOST_EFFORT / (effort * width).max(1)).clamp(SWEEPS.start, SWEEPS.end);
+        // Plain steps crawl where samples are nearly alike. So they overshoot, by as much as dies away in time.
+        let stride = (2.0 - 20.0 / sweeps as f64).max(1.0);
+        for _ in 0..sweeps {
             for (at, one) in unknowns.iter().enumerate() {
                 let pull = (one.prior.weight / 10.0).clamp(PRIOR_WEIGHTS.start, PRIOR_WEIGHTS.end);
                 unexplained(&rates, at, &mut left);
                 for ((rate, left), before) in
                     rates[at * width..].iter_mut().zip(&left).zip(&one.prior.rates)
                 {
-                    *rate =
-                        (*rate + (left + pull * (before - *rate)) / (one.weight + pull)).max(0.0);
+                    let step = (left + pull * (before - *rate)) / (one.weight + pull);
+                    *rate = (*rate + stride * step).max(0.0);
                 }
             }
         }
@@ -132,20 +173,18 @@ impl Batch<'_> {
                 misfits[metric] -= rates[at * width + metric] * (one.targets[metric] + left[metric])
             });
         }
-        let fitted = unknowns.iter().zip(rates.chunks(width)).map(|(one, rates)| {
-            (one.site, Rates { rates: rates.into(), weight: one.weight + one.prior.weight })
-        });
-        Fit {
-            // The metrics that fit best count most, since one that the work hardly bears on is mere noise.
-            misfit: squares
-                .iter()
-                .zip(misfits)
-                .map(|(all, misfit)| all / (misfit + all * 1e-9))
-                .filter(|part| part.is_finite())
-                .sum::<f64>()
-                .recip(),
-            rates: fitted.collect(),
-        }
+        let fitted =
+            unknowns.iter().zip(rates.chunks(width)).enumerate().map(|(at, (one, rates))| {
+                let has_twin = products[at].iter().any(|&(other, product)| {
+                    other != at
+                        && product * product > MOST_LIKENESS * one.weight * unknowns[other].weight
+                });
+                let weight = one.prior.weight + if has_twin { 0.0 } else { one.weight };
+                (one.site, Rates { rates: rates.into(), weight })
+            });
+        let qualities =
+            squares.iter().zip(misfits).map(|(all, misfit)| all / (misfit + all * 1e-9));
+        (fitted.collect(), qualities.collect())
     }
 
     /// Gives an equation for each site, and the sum of each metric's squares.
@@ -153,6 +192,7 @@ impl Batch<'_> {
         &self,
         overlaps: &[Overlap],
         known: &HashMap<u32, Rates>,
+        extent: Extent,
     ) -> (Vec<Unknown>, Vec<f64>) {
         // Only samples with no work at all give the idle rate, which would else take up every misfit.
         let samples = overlaps.chunk_by(|a, b| a.sample == b.sample).map(|sample| match sample {
@@ -182,8 +222,7 @@ impl Batch<'_> {
                     });
                     unknowns.len() - 1
                 });
-                let (length, one) =
-                    (run.iter().map(|one| one.length).sum::<f64>(), &mut unknowns[at]);
+                let (length, one) = (run.iter().map(extent).sum::<f64>(), &mut unknowns[at]);
                 let share = length * self.interval / (times.end - times.start) as f64;
                 one.prior
                     .rates

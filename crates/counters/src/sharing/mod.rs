@@ -159,10 +159,22 @@ impl Sharing {
 
     /// The times that each piece of work has to itself, without those of the ranges inside it, in order.
     fn pieces(&mut self) -> Vec<Piece> {
-        let mut pieces = Vec::new();
+        let (mut pieces, mut sums) = (Vec::new(), HashMap::<u32, (f64, f64)>::default());
+        let length = |work: &Work| (work.times.end - work.times.start).max(1) as f64;
+        for Pending { work, .. } in self.queues.iter().flatten() {
+            let (time, runs) = sums.entry(work.site).or_default();
+            (*time, *runs) = (*time + length(work), *runs + 1.0);
+        }
         for (number, queue) in self.queues.iter().enumerate() {
-            let piece =
-                |times, at: usize| Piece { times, site: queue[at].work.site, owner: (number, at) };
+            let piece = |times, at: usize| {
+                let (work, (time, runs)) = (&queue[at].work, sums[&queue[at].work.site]);
+                Piece {
+                    times,
+                    site: work.site,
+                    pace: time / runs / length(work),
+                    owner: (number, at),
+                }
+            };
             let mut free_from: Vec<Time> = queue.iter().map(|one| one.work.times.start).collect();
             for one in queue {
                 let Some(parent) = one.parent else { continue };
