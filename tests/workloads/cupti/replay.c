@@ -1,8 +1,9 @@
 /* Stands in for both the CUDA driver and CUPTI, and plays a tape that tape.cpp has written.
- * As a program, with -DPLAYER: replay TAPE [crash|hurry]. */
+ * As a program, with -DPLAYER: replay TAPE [crash|hurry|windows]. */
 #define _GNU_SOURCE
 #include "../spin.h"
 #include <dlfcn.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -12,21 +13,23 @@
 
 void play(const char *path, int crashes);
 void hurry(void);
+void windows(void);
 
 #ifdef PLAYER
 int main(int argc, char **argv)
 {
     play(argv[1], argc > 2 && !strcmp(argv[2], "crash"));
     if (argc > 2)
-        hurry();
+        (strcmp(argv[2], "windows") ? hurry : windows)();
     KEEP_FRAME();
     return 0;
 }
 #else
 
 enum { MOST = 2000, NOT_FOUND = 12, DRIVER_DOMAIN = 1, KERNEL = 10, TIMES_AT = 16, NAME_AT = 104 };
+enum { STOP = MOST - 2, START };
 
-static char *names[MOST], wanted[MOST], kinds[64];
+static char *names[MOST] = { [STOP] = "cuProfilerStop", [START] = "cuProfilerStart" }, wanted[MOST], kinds[64];
 static void (*callback)(void *, uint32_t, uint32_t, void *);
 static void (*request)(uint8_t **, size_t *, size_t *), (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
 static uint64_t (*now)(void);
@@ -121,5 +124,23 @@ void hurry(void)
         make_call(id, 1000000 + launch);
     usleep(200000);
     after_launches();
+}
+
+static void *idle(void *unused) { return pause(), unused; }
+
+/* After a tape: opens and closes windows, and prints how many of those requests were undone.
+ * Idle threads make the recorder slow to follow. */
+void windows(void)
+{
+    pthread_t thread;
+    for (int count = 0; count < 500; count++)
+        pthread_create(&thread, 0, idle, 0);
+    int undone = 0;
+    for (int request = 1; request <= 100; request++) {
+        make_call(request % 2 ? START : STOP, 0);
+        usleep(10000 + rand() % 10000);
+        undone += kinds[KERNEL] != request % 2;
+    }
+    printf("{\"undone\": %d}\n", undone);
 }
 #endif

@@ -61,6 +61,11 @@ fn a_filter_and_a_limit_choose_kernels() {
 }
 
 #[test]
+fn the_recorder_never_undoes_the_programs_start_or_stop() {
+    assert_eq!(replay(&["--paused"], &["windows"]).truth()["undone"], 0);
+}
+
+#[test]
 fn kernels_that_a_crash_loses_are_counted() {
     let recorded = replay(&[], &["crash"]);
     assert_eq!(recorded.report()["losses"]["unfinished-gpu-work"], 34);

@@ -158,12 +158,8 @@ impl Session {
         self.end_threads(&ended, now);
 
         let was_open = self.window.is_open();
-        let by_program = self
-            .channel
-            .as_ref()
-            .map(|channel| !channel.owner.region().is_paused())
-            .filter(|&open| open != was_open);
-        self.window.update(now, wanted_open.or(by_program));
+        let in_program = self.channel.as_ref().map(|channel| !channel.owner.region().is_paused());
+        self.window.update(now, wanted_open.or(in_program.filter(|&open| open != was_open)));
         let is_open = self.window.is_open();
         self.watch.look(
             must_look || is_open != was_open,
@@ -171,8 +167,11 @@ impl Session {
             &self.agents,
             &mut self.recording,
         );
-        if is_open != was_open || by_program.is_some() {
+        // Only to overrule the program. To echo it could undo a request that it has made since.
+        if in_program != Some(is_open) {
             self.channel.iter().for_each(|channel| channel.owner.region().set_paused(!is_open));
+        }
+        if is_open != was_open {
             self.sampler.iter_mut().for_each(|sampler| sampler.set_paused(!is_open));
             self.recording.cpu.set_paused(!is_open);
         }
