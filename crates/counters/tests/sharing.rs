@@ -49,21 +49,54 @@ fn work(site: u32, times: Range<u64>, depth: u16) -> (usize, Work) {
     (0, Work { site, times, depth })
 }
 
+fn time(word: &str) -> u64 {
+    word.parse().unwrap()
+}
+
+/// The words of each sample in a fixture, and its kernels.
+fn recorded(text: &str) -> (Vec<Vec<&str>>, Vec<(usize, Work)>) {
+    let lines = text.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+    let (samples, kernels): (Vec<_>, Vec<_>) =
+        lines.filter(|words| words[0] != "#").partition(|words| words[0] == "sample");
+    let site =
+        |name| ["copy", "fmak", "tiny"].iter().position(|&known| known == name).unwrap() as u32;
+    let kernels =
+        kernels.iter().map(|words| work(site(words[3]), time(words[1])..time(words[2]), 0));
+    (samples, kernels.collect())
+}
+
+/// Checks real copies, which stall now and then. Work that we do not know of reads `stray` bytes at the end.
+fn assert_copies_on_an_h200(cut: u64, stray: f64) {
+    let (lines, kernels) = recorded(include_str!("../../../tests/fixtures/samples-h200.txt"));
+    let mut samples = Samples::default();
+    for words in lines {
+        samples.push(time(words[1])..time(words[2]), &[words[3].parse().unwrap()]);
+    }
+    *samples.values.last_mut().unwrap() += stray;
+    let shares = share(Scaling::Total, &samples, &kernels, &[cut]);
+    let copies = kernels[4..kernels.len() - 12].iter().filter(|one| one.1.site == 0);
+    let errors =
+        Vec::from_iter(copies.map(|one| shares[&(one.1.times.start, 0)].0 / 268_435_456.0 - 1.0));
+    assert!(errors.len() > 250 && errors.iter().all(|error| error.abs() < 0.025), "{errors:?}");
+}
+
+#[test]
+fn copies_get_their_bytes_however_early_the_sharing_begins() {
+    for cut in [0, 2_000_000, 10_000_000] {
+        assert_copies_on_an_h200(cut, 0.0);
+    }
+}
+
+#[test]
+fn unknown_work_in_one_sample_spoils_no_other() {
+    for stray in [5e7, 1e9] {
+        assert_copies_on_an_h200(0, stray);
+    }
+}
+
 #[test]
 fn real_samples_give_each_copy_its_bytes_and_the_arithmetic_its_instructions() {
-    let lines = include_str!("../../../tests/fixtures/samples-h100.txt")
-        .lines()
-        .map(|line| line.split(' ').collect::<Vec<_>>());
-    let (fine, kernels): (Vec<_>, Vec<_>) =
-        lines.filter(|words| words[0] != "#").partition(|words| words[0] == "sample");
-    let (time, site) = (
-        |word: &str| word.parse::<u64>().unwrap(),
-        |name| ["copy", "fmak", "tiny"].iter().position(|&known| known == name).unwrap() as u32,
-    );
-    let kernels: Vec<_> = kernels
-        .iter()
-        .map(|words| work(site(words[3]), time(words[1])..time(words[2]), 0))
-        .collect();
+    let (fine, kernels) = recorded(include_str!("../../../tests/fixtures/samples-h100.txt"));
     for (column, scaling, site, truth, tolerance) in
         [(3, Scaling::Total, 0, 268_435_456.0, 0.03), (5, Scaling::Rate, 1, 91.0, 0.1)]
     {
@@ -170,15 +203,15 @@ fn short_crowded_and_unsampled_work_is_marked_or_left_empty() {
 
 #[test]
 fn a_range_has_its_own_share_and_those_of_the_ranges_inside_it() {
-    let samples = sample(&[(0..9_000_000, 1.0), (3_000_000..6_000_000, 4.0)]);
+    let samples = sample(&[(0..900_000_000, 1.0), (300_000_000..600_000_000, 4.0)]);
     let ranges = [
-        work(0, 0..9_000_000, 0),
-        work(1, 3_000_000..6_000_000, 1),
-        work(2, 3_000_000..4_500_000, 2),
+        work(0, 0..900_000_000, 0),
+        work(1, 300_000_000..600_000_000, 1),
+        work(2, 300_000_000..450_000_000, 2),
     ];
-    let shares = share(Scaling::Total, &samples, &ranges, &[4_000_000]);
+    let shares = share(Scaling::Total, &samples, &ranges, &[400_000_000]);
     let rounded: Vec<_> = shares.values().map(|share| (share.0.round(), share.1.round())).collect();
-    assert_eq!(rounded, [(21e6, 15e6), (15e6, 7.5e6), (7.5e6, 0.0)]);
+    assert_eq!(rounded, [(21e8, 15e8), (15e8, 7.5e8), (7.5e8, 0.0)]);
 }
 
 proptest! {
@@ -187,12 +220,13 @@ proptest! {
     #[test]
     fn shares_add_up_and_those_that_are_no_estimates_are_right(
         sites in prop::collection::vec((2_000..600_000u64, prop_oneof![Just(0.0), 0.1..3.0f64]), 1..6),
-        launches in prop::collection::vec((0..6usize, prop_oneof![1_000..3_000u64, 0..400_000u64]), 1..400),
-        cut in 0..50_000_000u64,
+        launches in prop::collection::vec((0..6usize, prop_oneof![1_000..3_000u64, 0..400_000u64], prop_oneof![Just(1), 1..4u64]), 1..800),
+        cut in 0..300_000_000u64,
     ) {
         let (mut now, mut truth, mut kernels) = (0, Vec::new(), Vec::new());
-        for (site, gap) in launches.into_iter().map(|(site, gap)| (site % sites.len(), gap)) {
-            let times = now + gap..now + gap + sites[site].0;
+        for (site, gap, repeats) in launches {
+            let site = site % sites.len();
+            let times = now + gap..now + gap + repeats * sites[site].0;
             now = times.end;
             truth.push((times.clone(), sites[site].1));
             kernels.push(work(site as u32, times, 0));

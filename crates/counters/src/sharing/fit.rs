@@ -15,6 +15,9 @@ pub const IDLE: u32 = u32::MAX;
 const PRIOR_WEIGHTS: Range<f64> = 0.0003..1.0;
 /// Samples cannot tell two sites apart if the squared cosine between their parts of them is above this.
 const MOST_LIKENESS: f64 = 0.999;
+/// A sample is left out if it exceeds the fit by so many standard deviations, and by this part of a usual one.
+const MOST_DEVIATIONS: f64 = 8.0;
+const LEAST_STRAY: f64 = 0.1;
 /// These bound the time of one fit. The effort is in multiplications.
 const PRODUCTS_A_SAMPLE: usize = 64;
 const MOST_EFFORT: usize = 4_000_000;
@@ -24,8 +27,21 @@ const SWEEPS: Range<usize> = 8..2000;
 pub struct Rates {
     /// For each metric, in a whole sample.
     pub rates: Vec<f64>,
+    /// For each metric, whether a slower run is taken to do the same more slowly.
+    is_paced: Vec<bool>,
     /// How many whole samples they rest on.
     pub weight: f64,
+}
+
+impl Rates {
+    pub fn unknown(width: usize) -> Self {
+        Self { rates: vec![0.0; width], is_paced: vec![false; width], weight: 0.0 }
+    }
+
+    /// What they would have `overlap` count of a metric.
+    pub fn expected(&self, overlap: &Overlap, metric: usize) -> f64 {
+        overlap.extent(self.is_paced[metric]) * self.rates[metric]
+    }
 }
 
 /// A time in which some work ran.
@@ -39,16 +55,23 @@ pub struct Piece {
 }
 
 /// The part of a sample that a piece has, as a fraction of the usual interval.
+#[derive(Clone, Copy)]
 pub struct Overlap {
     pub sample: usize,
     pub site: u32,
     pub length: f64,
-    pub pace: f64,
+    pace: f64,
     pub owner: (usize, usize),
+    /// Whether the piece lasts beyond the sample.
+    pub goes_on: bool,
 }
 
-/// How much of a sample an overlap counts as.
-type Extent = fn(&Overlap) -> f64;
+impl Overlap {
+    /// How much of a sample it counts as.
+    fn extent(&self, is_paced: bool) -> f64 {
+        if is_paced { self.length * self.pace } else { self.length }
+    }
+}
 
 /// Consecutive samples, each with `width` counts.
 pub struct Batch<'a> {
@@ -59,7 +82,7 @@ pub struct Batch<'a> {
 }
 
 pub struct Fit {
-    pub rates: Vec<(u32, Rates)>,
+    pub rates: HashMap<u32, Rates>,
     /// How much the rates leave unexplained, relative to the samples.
     pub misfit: f64,
 }
@@ -81,13 +104,14 @@ impl Batch<'_> {
     pub fn overlaps(&self, pieces: &[Piece], offset: i64) -> Vec<Overlap> {
         let (mut overlaps, mut idle) =
             (Vec::new(), Vec::from_iter(self.times.iter().map(|times| times.end - times.start)));
-        let mut add = |sample, site, length: u64, pace, owner| {
+        let mut add = |sample, site, length: u64, pace, owner, goes_on| {
             overlaps.extend((length > 0).then(|| Overlap {
                 sample,
                 site,
                 length: length as f64 / self.interval,
                 pace,
                 owner,
+                goes_on,
             }))
         };
         let mut first = 0;
@@ -100,31 +124,70 @@ impl Batch<'_> {
             {
                 let length = end.min(times.end).saturating_sub(start.max(times.start));
                 idle[sample] = idle[sample].saturating_sub(length);
-                add(sample, piece.site, length, piece.pace, piece.owner);
+                add(sample, piece.site, length, piece.pace, piece.owner, end > times.end);
             }
         }
         idle.into_iter()
             .enumerate()
-            .for_each(|(sample, length)| add(sample, IDLE, length, 1.0, (0, 0)));
+            .for_each(|(sample, length)| add(sample, IDLE, length, 1.0, (0, 0), false));
         overlaps.sort_unstable_by_key(|overlap| (overlap.sample, overlap.site));
         overlaps
     }
 
     /// Goes on from the `known` rates.
     pub fn fit(&self, overlaps: &[Overlap], known: &HashMap<u32, Rates>) -> Fit {
-        let (mut rates, mut qualities) = self.solve(overlaps, known, |one| one.length);
-        let (paced, others) = self.solve(overlaps, known, |one| one.length * one.pace);
+        let mut fit = self.fit_all(overlaps, known);
+        let is_stray = self.strays(overlaps, &fit.rates);
+        if is_stray.contains(&true) {
+            let others =
+                Vec::from_iter(overlaps.iter().filter(|one| !is_stray[one.sample]).copied());
+            let better = self.fit_all(&others, known);
+            fit.rates.extend(better.rates);
+            fit.misfit = better.misfit;
+        }
+        fit
+    }
+
+    /// For each sample, whether it has far more than `rates` explain, as when unknown work ran in it.
+    fn strays(&self, overlaps: &[Overlap], rates: &HashMap<u32, Rates>) -> Vec<bool> {
+        let (mut excesses, mut is_stray) = (self.amounts.to_vec(), vec![false; self.times.len()]);
+        for one in overlaps {
+            let Some(known) = rates.get(&one.site) else { continue };
+            (0..self.width).for_each(|metric| {
+                excesses[one.sample * self.width + metric] -= known.expected(one, metric)
+            });
+        }
+        for metric in 0..self.width {
+            let [deviation, usual] = [&excesses, self.amounts].map(|values| {
+                let squares = values.iter().skip(metric).step_by(self.width).map(|one| one * one);
+                (squares.sum::<f64>() / self.times.len() as f64).sqrt()
+            });
+            let most = (MOST_DEVIATIONS * deviation).max(LEAST_STRAY * usual);
+            let excesses = excesses.iter().skip(metric).step_by(self.width);
+            is_stray
+                .iter_mut()
+                .zip(excesses)
+                .for_each(|(is_stray, &excess)| *is_stray |= excess > most);
+        }
+        is_stray
+    }
+
+    fn fit_all(&self, overlaps: &[Overlap], known: &HashMap<u32, Rates>) -> Fit {
+        let (mut rates, mut qualities) = self.solve(overlaps, known, false);
+        let (paced, others) = self.solve(overlaps, known, true);
         for (metric, (quality, other)) in qualities.iter_mut().zip(others).enumerate() {
             if other > *quality {
                 *quality = other;
-                rates
-                    .iter_mut()
-                    .zip(&paced)
-                    .for_each(|(one, paced)| one.1.rates[metric] = paced.1.rates[metric]);
+                for ((_, one), (_, paced)) in rates.iter_mut().zip(&paced) {
+                    (one.rates[metric], one.is_paced[metric]) = (paced.rates[metric], true);
+                }
             }
         }
         // The metrics that fit best count most, since one that the work hardly bears on is mere noise.
-        Fit { rates, misfit: qualities.iter().filter(|one| one.is_finite()).sum::<f64>().recip() }
+        Fit {
+            rates: rates.into_iter().collect(),
+            misfit: qualities.iter().filter(|one| one.is_finite()).sum::<f64>().recip(),
+        }
     }
 
     /// By coordinate descent on the normal equations. Also gives each metric's squares over what is
@@ -133,9 +196,9 @@ impl Batch<'_> {
         &self,
         overlaps: &[Overlap],
         known: &HashMap<u32, Rates>,
-        extent: Extent,
+        is_paced: bool,
     ) -> (Vec<(u32, Rates)>, Vec<f64>) {
-        let (mut unknowns, squares) = self.equations(overlaps, known, extent);
+        let (mut unknowns, squares) = self.equations(overlaps, known, is_paced);
         let (width, effort) =
             (self.width, unknowns.iter().map(|one| one.products.len()).sum::<usize>());
         let products: Vec<Vec<(usize, f64)>> =
@@ -180,7 +243,7 @@ impl Batch<'_> {
                         && product * product > MOST_LIKENESS * one.weight * unknowns[other].weight
                 });
                 let weight = one.prior.weight + if has_twin { 0.0 } else { one.weight };
-                (one.site, Rates { rates: rates.into(), weight })
+                (one.site, Rates { rates: rates.into(), is_paced: vec![is_paced; width], weight })
             });
         let qualities =
             squares.iter().zip(misfits).map(|(all, misfit)| all / (misfit + all * 1e-9));
@@ -192,7 +255,7 @@ impl Batch<'_> {
         &self,
         overlaps: &[Overlap],
         known: &HashMap<u32, Rates>,
-        extent: Extent,
+        is_paced: bool,
     ) -> (Vec<Unknown>, Vec<f64>) {
         // Only samples with no work at all give the idle rate, which would else take up every misfit.
         let samples = overlaps.chunk_by(|a, b| a.sample == b.sample).map(|sample| match sample {
@@ -211,10 +274,9 @@ impl Batch<'_> {
             for run in sample.chunk_by(|a, b| a.site == b.site) {
                 let at = *positions.entry(run[0].site).or_insert_with_key(|&site| {
                     let (zeros, products) = (vec![0.0; self.width], HashMap::default());
-                    let prior = Rates { rates: zeros.clone(), weight: 0.0 };
                     unknowns.push(Unknown {
                         site,
-                        prior,
+                        prior: Rates::unknown(self.width),
                         time: 0.0,
                         weight: 0.0,
                         targets: zeros,
@@ -222,7 +284,8 @@ impl Batch<'_> {
                     });
                     unknowns.len() - 1
                 });
-                let (length, one) = (run.iter().map(extent).sum::<f64>(), &mut unknowns[at]);
+                let (length, one) =
+                    (run.iter().map(|one| one.extent(is_paced)).sum::<f64>(), &mut unknowns[at]);
                 let share = length * self.interval / (times.end - times.start) as f64;
                 one.prior
                     .rates

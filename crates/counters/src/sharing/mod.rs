@@ -3,15 +3,16 @@
 //! A sample usually holds parts of several kernels. Sharing it by time would credit an arithmetic
 //! kernel with the bytes of the copy beside it. But kernels repeat, and fall differently across the
 //! samples each time. So each one's usual rate is found by non-negative least squares, and a sample is
-//! shared in proportion to rate times overlap. Nothing is invented: the shares add up to the sample.
+//! shared in proportion to rate times overlap. Nothing is invented: the shares add up to the samples.
 
+mod divide;
 mod fit;
 
 use std::ops::Range;
 
 use emberline_capture::Time;
-use fit::{Batch, IDLE, Overlap, Piece, Rates};
-use foldhash::HashMap;
+use fit::{Batch, IDLE, Piece, Rates};
+use foldhash::{HashMap, HashSet};
 
 use crate::sampling::Samples;
 
@@ -53,8 +54,8 @@ pub struct Share<'a> {
 const SLACK: u64 = 2_000;
 /// A value is an estimate if more than this part of it could as well be a neighbour's.
 const MOST_DOUBT: f64 = 0.05;
-/// A rate is believed once it rests on this many whole samples.
-const TRUSTED_WEIGHT: f64 = 2.0;
+/// So many samples are fitted, but wait for the next sharing: a loop that has just begun fits poorly.
+const HELD_BACK: usize = 500;
 /// The clocks of samples and of work differ by some microseconds. That offset is sought in these steps,
 /// on so many samples, and is changed only for a fit that is this much better.
 const OFFSET_STEP: i64 = 1_000;
@@ -95,8 +96,7 @@ impl Sharing {
     /// For samples of these metrics that are usually `interval` long.
     pub fn new(scalings: Vec<Scaling>, interval: u64) -> Self {
         let (times, amounts, queues) = Default::default();
-        let rates =
-            HashMap::from_iter([(IDLE, Rates { rates: vec![0.0; scalings.len()], weight: 0.0 })]);
+        let rates = HashMap::from_iter([(IDLE, Rates::unknown(scalings.len()))]);
         Self { scalings, interval: interval as f64, times, amounts, queues, rates, offset: 0 }
     }
 
@@ -131,19 +131,24 @@ impl Sharing {
         });
     }
 
-    /// Shares out the samples up to `until`, before which all work has been given. Work that has ended
-    /// by then goes to `report`, unless the samples miss most of it.
+    /// Shares out the samples up to a little before `until`, before which all work has been given, or
+    /// all of them at `Time::MAX`. Work that has ended by then goes to `report`, unless the samples
+    /// miss most of it.
     pub fn share(&mut self, until: Time, mut report: impl FnMut(Share)) {
-        let count = self.times.partition_point(|times| times.end <= until);
+        let ready = self.times.partition_point(|times| times.end <= until);
+        let count = if until == Time::MAX { ready } else { ready.saturating_sub(HELD_BACK) };
         let pieces = self.pieces();
-        self.seek_offset(count, &pieces);
-        let overlaps = self.batch(0..count).overlaps(&pieces, self.offset);
-        self.rates.extend(self.batch(0..count).fit(&overlaps, &self.rates).rates);
+        self.seek_offset(ready, &pieces);
+        let mut overlaps = self.batch(0..ready).overlaps(&pieces, self.offset);
+        let fit = self.batch(0..ready).fit(&overlaps, &self.rates);
+        overlaps.retain(|one| one.sample < count);
+        let sites = HashSet::from_iter(overlaps.iter().map(|one| one.site));
+        self.rates.extend(fit.rates.into_iter().filter(|(site, _)| sites.contains(site)));
         for one in overlaps.iter().filter(|one| one.site != IDLE) {
             self.queues[one.owner.0][one.owner.1].covered +=
                 (one.length * self.interval).round() as u64;
         }
-        overlaps.chunk_by(|a, b| a.sample == b.sample).for_each(|sample| self.divide(sample));
+        self.divide(&overlaps);
         self.amounts.drain(..count * self.scalings.len());
         self.times.drain(..count);
         let done = self
@@ -239,44 +244,6 @@ impl Sharing {
             }
         }
         self.offset = offset;
-    }
-
-    /// Shares one sample out.
-    fn divide(&mut self, overlaps: &[Overlap]) {
-        let (sample, length) =
-            (overlaps[0].sample, |run: &[Overlap]| run.iter().map(|one| one.length).sum::<f64>());
-        let sites: Vec<_> = overlaps
-            .chunk_by(|a, b| a.site == b.site)
-            .map(|run| (run, length(run), &self.rates[&run[0].site]))
-            .collect();
-        let working = || sites.iter().filter(|(run, ..)| run[0].site != IDLE);
-        let busy: f64 = working().map(|(_, length, _)| length).sum();
-        let untrusted: f64 = working()
-            .filter(|(.., known)| known.weight < TRUSTED_WEIGHT)
-            .map(|(_, length, _)| length)
-            .sum();
-        for (metric, &scaling) in self.scalings.iter().enumerate() {
-            let amount = self.amounts[sample * self.scalings.len() + metric];
-            let expected: f64 =
-                sites.iter().map(|(_, length, known)| length * known.rates[metric]).sum();
-            for &(run, site_length, known) in working() {
-                let (part, unsure) = match scaling {
-                    Scaling::Ratio => (site_length / length(overlaps), 1.0),
-                    _ if expected > 0.0 => {
-                        (site_length * known.rates[metric] / expected, untrusted / busy)
-                    }
-                    _ => (site_length / busy, 1.0),
-                };
-                let doubt = part
-                    .min(1.0 - part)
-                    .max(unsure.min(site_length / busy).min(1.0 - site_length / busy));
-                for one in run {
-                    let sum = &mut self.queues[one.owner.0][one.owner.1].sums[metric];
-                    sum.amount += amount * part * one.length / site_length;
-                    sum.doubt += amount * doubt * one.length / site_length;
-                }
-            }
-        }
     }
 
     /// Reports and removes the outermost ranges at the front of `queue` that have ended by `done`.
