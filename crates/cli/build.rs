@@ -24,7 +24,8 @@ fn main() {
     }
     let (out, target) = (PathBuf::from(variable("OUT_DIR")), variable("TARGET"));
     // Beside the folders of the profiles, so that they all share one build.
-    let build = out.ancestors().nth(4).unwrap_or(&out).join("agent");
+    let scripts = out.ancestors().find(|folder| folder.ends_with("build"));
+    let build = scripts.and_then(|folder| folder.ancestors().nth(2)).unwrap_or(&out).join("agent");
     let entry = workspace.join("crates/agent/hsa-entry/lib.rs");
     println!("cargo::rerun-if-changed={}", entry.display());
     let mut rustc = Command::new(variable("RUSTC"));

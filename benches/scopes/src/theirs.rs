@@ -38,7 +38,7 @@ pub fn frame() -> Frame {
         if is_timed {
             profiler.end_frame().unwrap();
         }
-        device.poll(wgpu::PollType::Wait).unwrap();
+        device.poll(wgpu::PollType::wait_indefinitely()).unwrap();
         let finished =
             is_timed.then(|| profiler.process_finished_frame(queue.get_timestamp_period()));
         finished.flatten().map_or(0, |scopes| scopes.len())

@@ -38,7 +38,7 @@ static STEP_LAUNCHES: AtomicU64 = AtomicU64::new(NO_STEP);
 
 /// Counts a launch, and gives its position in the user's step if one is open.
 pub fn position_in_step() -> Option<u64> {
-    STEP_LAUNCHES.fetch_update(Relaxed, Relaxed, |count| count.checked_add(1)).ok()
+    STEP_LAUNCHES.try_update(Relaxed, Relaxed, |count| count.checked_add(1)).ok()
 }
 
 /// A range's name.

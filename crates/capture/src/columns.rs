@@ -62,7 +62,7 @@ pub(crate) fn encode<R: Row>(rows: &[R], mut write: impl FnMut(&[u8])) {
             used_bits[column] |= value;
         }
     }
-    let widths = used_bits.map(|bits| (71 - bits.leading_zeros()) as u8 / 8);
+    let widths = used_bits.map(|bits| bits.bit_width().div_ceil(8) as u8);
     let mut bytes = widths[..R::COLUMNS].to_vec();
     bytes.extend(first.split(&R::default()).0[..R::COLUMNS].iter().flat_map(|v| v.to_le_bytes()));
     write(&bytes);

@@ -131,8 +131,7 @@ impl Writer {
 
     /// The id of `text`.
     pub fn name(&mut self, text: &str) -> NameId {
-        let cut = (0..=text.len().min(MOST_NAME_BYTES)).rfind(|&at| text.is_char_boundary(at));
-        let text = &text[..cut.unwrap_or(0)];
+        let text = &text[..text.floor_char_boundary(MOST_NAME_BYTES)];
         if let Some(&id) = self.names.get(text) {
             return id;
         }

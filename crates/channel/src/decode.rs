@@ -80,8 +80,8 @@ impl Inbox {
             to.frames(record.stream, is_last_piece.then_some(head.argument()), keep, &self.frames);
             return Some(());
         }
-        let length = message.len()
-            + Some(head.argument() as usize).filter(|_| head.kind() == kind::MESSAGE)?;
+        let length =
+            message.len() + (head.kind() == kind::MESSAGE).then_some(head.argument() as usize)?;
         words.for_each(|word| message.extend(word.to_le_bytes()));
         message.truncate(length);
         if !is_last_piece && length <= MOST_MESSAGE_BYTES {

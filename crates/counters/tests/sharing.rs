@@ -102,7 +102,7 @@ fn real_samples_give_each_copy_its_bytes_and_the_arithmetic_its_instructions() {
     {
         // They were taken every 25 µs, which one CPU cannot keep up with for long.
         let mut samples = Samples::default();
-        for six in fine.chunks_exact(6) {
+        for six in fine.as_chunks::<6>().0 {
             let sum: f64 = six.iter().map(|words| words[column].parse::<f64>().unwrap()).sum();
             samples.push(
                 time(six[0][1])..time(six[5][2]),

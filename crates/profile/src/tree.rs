@@ -143,8 +143,8 @@ impl<'a> CallTree<'a> {
             children[first_child[parent.index()] as usize] = NodeId(index as u32);
         }
         let mut values = Values::new(metrics, nodes.len(), weights);
-        for (index, bounds) in first_child.windows(2).enumerate().rev() {
-            let children = &mut children[bounds[0] as usize..bounds[1] as usize];
+        for (index, &[start, end]) in first_child.array_windows().enumerate().rev() {
+            let children = &mut children[start as usize..end as usize];
             values.add_up(NodeId(index as u32), children);
             children.sort_unstable_by_key(|&node| {
                 (u64::MAX - values.total(node, 0), &labels[nodes[node.index()].1].text)

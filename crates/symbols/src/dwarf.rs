@@ -80,9 +80,7 @@ impl<'a> DebugInfo<'a> {
         if let Some(shared) = supplement.and_then(|elf| load(&elf)) {
             dwarf.set_sup(shared);
         }
-        let mut package_path = binary.as_os_str().to_owned();
-        package_path.push(".dwp");
-        let package = debug_files::map(package_path.as_ref()).and_then(|bytes| {
+        let package = debug_files::map(&binary.with_added_extension("dwp")).and_then(|bytes| {
             let elf = storage.elf(bytes)?;
             let empty = EndianSlice::new(&[], LittleEndian);
             DwarfPackage::load(|id| storage.section(&elf, id, id.dwo_name(), false), empty).ok()

@@ -18,7 +18,7 @@ use crate::{FileBytes, cache_folder, debug_files, save_in_cache};
 const MOST_BYTES: u64 = 16 << 30;
 const WORTH_KEEPING: RangeInclusive<u64> = 128 << 10..=32 << 20;
 /// A kept section is removed when it has not been used for so long.
-const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+const KEPT_FOR: Duration = Duration::from_hours(30 * 24);
 
 fn packed<'a>(elf: &Elf<'a>, name: &str) -> Option<CompressedData<'a>> {
     let data = elf.section_by_name(name)?.compressed_data().ok()?;

@@ -52,8 +52,11 @@ fn contents<'a>(header: &[u8], body: &'a [u8]) -> Result<Cow<'a, [u8]>, BinaryEr
     Ok(match flags & (LZ4 | ZSTD) {
         0 => body.into(),
         ZSTD => unpack_zstd(packed, size)?.into(),
-        _ => lz4_flex::decompress(packed, size.min(MOST_LZ4_RATIO * packed.len() as u64) as usize)
-            .map_err(|_| DAMAGED)?
-            .into(),
+        _ => lz4_flex::block::decompress(
+            packed,
+            size.min(MOST_LZ4_RATIO * packed.len() as u64) as usize,
+        )
+        .map_err(|_| DAMAGED)?
+        .into(),
     })
 }

@@ -26,7 +26,7 @@ pub fn layout(start: &str) -> Option<Layout> {
             let mut headings = line.split([char::from(*delimiter), '\r']).map(heading);
             headings.any(|heading| names.contains(&&*heading))
         };
-        let delimiter = [b',', b';', b'\t', b'|'].into_iter().find(|delimiter| {
+        let delimiter = b",;\t|".iter().copied().find(|delimiter| {
             has(delimiter, &["kernel_name", "direction", "function"])
                 && has(delimiter, &["start_timestamp", "counter_name"])
         })?;
@@ -54,7 +54,7 @@ impl Row {
 
     fn text(&self, column: &str) -> Option<&str> {
         let text = self.cells.get(*self.columns.get(column)?)?.trim();
-        let text = text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(text);
+        let text = text.strip_circumfix('"', '"').unwrap_or(text);
         Some(text).filter(|text| !text.is_empty())
     }
 
@@ -195,8 +195,7 @@ impl Rows {
             .map(|name| row.needed("counter_value").map(|value| (name, value)));
         let counter: Option<(&str, f64)> = counter.transpose()?;
         // A derived counter divides by zero for some kernels, and then has no value.
-        let counter =
-            counter.map(|(name, value)| Some((name, value)).filter(|_| value.is_finite()));
+        let counter = counter.map(|(name, value)| value.is_finite().then_some((name, value)));
         let mut add = || {
             let name =
                 timeline.writer().name(&emberline_symbols::demangle(name.trim_end_matches(".kd")));

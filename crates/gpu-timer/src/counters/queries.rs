@@ -77,7 +77,7 @@ impl Queries {
                 flags,
             )
         };
-        self.decode(Some(&*words).filter(|_| result == vk::Result::SUCCESS), range);
+        self.decode((result == vk::Result::SUCCESS).then_some(&*words), range);
     }
 
     /// The first so many, for a device that has them copied and not [`read`](Self::read).

@@ -123,7 +123,7 @@ impl Diff {
             },
             name: name.clone(),
             own: change(Some(name), own),
-            total: change(Some(name.as_str()).filter(|_| own == total), total),
+            total: change((own == total).then_some(name), total),
         });
         let mut rows: Vec<Row> = rows.collect();
         let size = |row: &Row| [row.own, row.total].map(|change| change.new.abs_diff(change.old));

@@ -178,5 +178,5 @@ fn stretches(blocks: &[&Block<Span>], fewest: usize) -> Vec<Range<Time>> {
         spans += block.rows;
     }
     cuts.extend(blocks.iter().map(|block| block.last.saturating_add(1)).max());
-    cuts.windows(2).map(|pair| pair[0]..pair[1]).collect()
+    cuts.array_windows().map(|&[start, end]| start..end).collect()
 }

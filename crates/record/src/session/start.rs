@@ -127,8 +127,7 @@ fn launch(
 
 fn attach(pid: u32, options: &Options, signals: Signals) -> Result<(PathBuf, Session), Error> {
     let text = |file: &str| {
-        std::fs::read(format!("/proc/{pid}/{file}"))
-            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        std::fs::read(format!("/proc/{pid}/{file}")).map(String::from_utf8_lossy_owned)
     };
     let failed = |error| Error::Attach(pid, error);
     let name = text("comm").map_err(failed)?.trim_end().to_owned();

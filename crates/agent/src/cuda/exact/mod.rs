@@ -272,7 +272,7 @@ impl Exact {
         match LAUNCHING.take() {
             None => {}
             Some((Way::Freely, _) | (_, None)) => {
-                _ = self.free_launches.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1))
+                _ = self.free_launches.try_update(SeqCst, SeqCst, |count| count.checked_sub(1))
             }
             Some((Way::OnTrial(function), Some(mut state))) => {
                 let has_finished = self.streams.settle(state.active as Handle);

@@ -103,7 +103,7 @@ impl Streams {
 
     pub fn after(&self, event: Event, has_succeeded: bool) {
         if event == Event::EndCapture || (event == Event::BeginCapture && !has_succeeded) {
-            _ = self.captures.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+            _ = self.captures.try_update(SeqCst, SeqCst, |count| count.checked_sub(1));
         }
     }
 

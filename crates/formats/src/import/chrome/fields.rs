@@ -50,7 +50,7 @@ impl<'a> Event<'a> {
 /// A value without its quotes, or any space just inside them.
 #[inline]
 pub(super) fn bare(value: &str) -> &str {
-    value.strip_prefix('"').and_then(|text| text.strip_suffix('"')).map_or(value, str::trim_ascii)
+    value.strip_circumfix('"', '"').map_or(value, str::trim_ascii)
 }
 
 /// What a string says. One with an escape that JSON lacks, as in a Windows path, stays as it is.

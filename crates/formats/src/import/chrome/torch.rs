@@ -88,7 +88,7 @@ fn number<T: std::str::FromStr>(value: &str) -> Option<T> {
 
 #[inline]
 fn shape(value: &str) -> Option<[u32; 3]> {
-    let mut sizes = value.strip_prefix('[')?.strip_suffix(']')?.split([',']);
+    let mut sizes = value.strip_circumfix('[', ']')?.split([',']);
     let mut next = || number(sizes.next()?.trim_ascii());
     Some([next()?, next()?, next()?])
 }

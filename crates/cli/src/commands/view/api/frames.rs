@@ -15,8 +15,8 @@ pub fn answer(selection: &Selection) -> Value {
     let frames = Frames::new(selection);
     let is_mixed = frames
         .frames
-        .windows(2)
-        .any(|pair| (pair[0].process, pair[0].swapchain) != (pair[1].process, pair[1].swapchain));
+        .array_windows()
+        .any(|[one, next]| (one.process, one.swapchain) != (next.process, next.swapchain));
     let describe = |frame: &Frame| {
         let (tables, has_work) = (selection.tables, frame.gpu.end != 0);
         let swapchain = frame.swapchain.map(|track| selection.name(tables.tracks[track].name));
