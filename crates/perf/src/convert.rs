@@ -155,9 +155,8 @@ impl Converter {
         let mut process = parent_process;
         if task.pid != parent.pid {
             let program = self.tasks.process_name(parent_process).to_owned();
-            let space = self.tasks.space(parent_process).fork(task.pid);
             process = self.tasks.start_process(task.pid, time, &program, writer);
-            *self.tasks.space(process) = space;
+            *self.tasks.space(process) = self.tasks.space(parent_process).fork(process, task.pid);
         }
         self.tasks.start_thread(process, task.tid, &name, writer);
     }

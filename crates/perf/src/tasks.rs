@@ -183,6 +183,6 @@ impl Tasks {
     #[inline]
     pub fn space(&mut self, process: ProcessId) -> &mut AddressSpace {
         let state = &mut self.processes[process.index()];
-        state.space.get_or_insert_with(|| AddressSpace::new(state.pid).into())
+        state.space.get_or_insert_with(|| AddressSpace::new(process, state.pid).into())
     }
 }

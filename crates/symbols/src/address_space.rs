@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use emberline_capture::ProcessId;
 use emberline_unwind::Rule;
 use foldhash::HashMap;
 
@@ -32,25 +33,24 @@ pub struct Mapping {
 /// The code of one process, with what has been worked out for its addresses.
 #[derive(Default)]
 pub struct AddressSpace {
+    pub(crate) process: ProcessId,
     pub(crate) pid: u32,
     mappings: BTreeMap<u64, Mapping>,
     pub(crate) frames: HashMap<u64, Resolved>,
     pub(crate) rules: HashMap<u64, Rule>,
     /// Whether an address outside every mapping is among those worked out.
     pub(crate) has_strays: bool,
-    /// The catalog's number for the process's compiled code.
-    pub(crate) jit: Option<usize>,
 }
 
 impl AddressSpace {
     /// An empty one.
-    pub fn new(pid: u32) -> Self {
-        Self { pid, ..Self::default() }
+    pub fn new(process: ProcessId, pid: u32) -> Self {
+        Self { process, pid, ..Self::default() }
     }
 
     /// That of a child made by `fork`.
-    pub fn fork(&self, pid: u32) -> Self {
-        Self { mappings: self.mappings.clone(), ..Self::new(pid) }
+    pub fn fork(&self, process: ProcessId, pid: u32) -> Self {
+        Self { mappings: self.mappings.clone(), ..Self::new(process, pid) }
     }
 
     /// Adds a mapping over whatever was there. Tells whether known addresses may have changed.
@@ -83,6 +83,11 @@ impl AddressSpace {
         changed
     }
 
+    /// Whether an address outside every mapping has come up since the latest was added.
+    pub fn has_strays(&self) -> bool {
+        self.has_strays
+    }
+
     /// The mapping that holds `address`.
     pub fn find(&self, address: u64) -> Option<&Mapping> {
         self.mappings
@@ -99,7 +104,7 @@ mod tests {
 
     #[test]
     fn a_new_mapping_cuts_the_old_ones() {
-        let mut space = AddressSpace::new(1);
+        let mut space = AddressSpace::default();
         for (start, end, id) in [(0, 100, 0), (100, 200, 1), (50, 150, 2), (70, 80, 3)] {
             space.insert(Mapping {
                 start,

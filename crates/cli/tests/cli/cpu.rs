@@ -171,14 +171,20 @@ fn code_made_at_run_time_is_named_by_its_map_file() {
 
 #[test]
 fn javascript_is_named_by_nodes_jitdump() {
-    let (lab, node) = (Lab::new(), need!(program("node"), "node is needed"));
-    let script =
-        "function hot() { let x = 1; for (let i = 0; i < 1e6; i++) x = x * 3 % 1001; return x }
-        for (const end = Date.now() + 1000; Date.now() < end; ) hot()";
-    std::fs::write(lab.path("hot.js"), script).unwrap();
-    let folded =
-        lab.record(&[&node, "--perf-prof", "--no-turbo-inlining", "hot.js"]).folded("cpu-time");
-    assert!(folded.share(&["JS:*"]).max(folded.share(&["LazyCompile:*"])) > 50.0, "{folded}");
+    let node = need!(program("node"), "node is needed");
+    both_ways(|record, _| {
+        // The deep stack outgrows perf's copy, so it is sampled from inside.
+        for depth in [0, 500] {
+            let script = format!(
+                "function hot() {{ let x = 1; for (let i = 0; i < 1e6; i++) x = x * 3 % 1001; return x }}
+                function under(depth) {{ return depth ? 1 + under(depth - 1) : hot() }}
+                for (const end = Date.now() + 700; Date.now() < end; ) under({depth})"
+            );
+            let folded = record(&[&node, "--perf-prof", "--no-turbo-inlining", "-e", &script])
+                .folded("cpu-time");
+            assert!(folded.share(&["*hot [eval]*"]) > 50.0, "at {depth}: {folded}");
+        }
+    });
 }
 
 #[test]

@@ -30,6 +30,8 @@ struct Image {
     /// Readable once it has ended. Old kernels have none.
     ending: Option<OwnedFd>,
     space: AddressSpace,
+    /// Whether `/proc` is still to be asked for a jitdump file, of which no perf event will tell.
+    may_hide_jitdump: bool,
     pools: Pools,
     gpu: GpuNames,
 }
@@ -146,8 +148,8 @@ impl Agents {
         let ending = Pid::from_raw((pid as i32).max(0))
             .and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
         let (pools, gpu) = Default::default();
-        self.images
-            .insert(id, Image { process, pid, ending, space: AddressSpace::new(pid), pools, gpu });
+        let (space, may_hide_jitdump) = (AddressSpace::new(process, pid), !self.has_perf_events);
+        self.images.insert(id, Image { process, pid, ending, space, may_hide_jitdump, pools, gpu });
         process
     }
 
@@ -194,6 +196,9 @@ impl Handler for Dispatch<'_> {
         let stream = &mut self.agents.streams[number];
         if let Some(image) = self.agents.images.get_mut(&stream.image) {
             stream.stacks.define(id, keep, frames, &mut image.space, self.recording);
+            if image.space.has_strays() && std::mem::take(&mut image.may_hide_jitdump) {
+                self.recording.converter.read_mappings(image.process, &mut self.recording.writer);
+            }
         }
     }
 

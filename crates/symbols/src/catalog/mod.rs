@@ -3,11 +3,12 @@
 mod compiled;
 mod modules;
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use compiled::CompiledCode;
-use emberline_capture::{Frame, FrameId, FrameKind, Location, Writer};
+use emberline_capture::{Frame, FrameId, FrameKind, Location, ProcessId, Writer};
 use emberline_unwind::arch::Registers;
 use emberline_unwind::{Memory, Rule, Scratch, Step};
 use foldhash::HashMap;
@@ -55,7 +56,8 @@ pub struct Catalog {
     by_name: HashMap<(PathBuf, Vec<u8>), usize>,
     by_inode: HashMap<(u64, u64, i64, i64), usize>,
     with_unnamed_frames: Vec<usize>,
-    compiled: Vec<CompiledCode>,
+    /// A process's address spaces share this, since only perf's hears of a jitdump file.
+    compiled: BTreeMap<ProcessId, CompiledCode>,
     workers: Workers,
     scratch: Box<Scratch>,
     frames_to_name: u64,
@@ -81,7 +83,7 @@ impl Catalog {
             by_name: HashMap::default(),
             by_inode: HashMap::default(),
             with_unnamed_frames: Vec::new(),
-            compiled: Vec::new(),
+            compiled: BTreeMap::new(),
             workers: Workers::default(),
             scratch: Box::default(),
             frames_to_name: 0,
@@ -130,7 +132,7 @@ impl Catalog {
     }
 
     /// Says that a process lists its compiled code in the jitdump file at `path`.
-    pub fn follow_jitdump(&mut self, space: &mut AddressSpace, path: &Path) {
+    pub fn follow_jitdump(&mut self, space: &AddressSpace, path: &Path) {
         self.compiled_code(space).follow_dump(path);
     }
 
@@ -231,7 +233,7 @@ impl Catalog {
             }
         }
         self.compiled
-            .iter_mut()
+            .values_mut()
             .for_each(|code| code.name_frames(self.oldest_jit_list, last, writer));
         let total = self.frames_to_name;
         progress(0, total);
@@ -332,11 +334,7 @@ impl Catalog {
         })
     }
 
-    fn compiled_code(&mut self, space: &mut AddressSpace) -> &mut CompiledCode {
-        let index = *space.jit.get_or_insert_with(|| {
-            self.compiled.push(CompiledCode::new(space.pid));
-            self.compiled.len() - 1
-        });
-        &mut self.compiled[index]
+    fn compiled_code(&mut self, space: &AddressSpace) -> &mut CompiledCode {
+        self.compiled.entry(space.process).or_insert_with(|| CompiledCode::new(space.pid))
     }
 }
