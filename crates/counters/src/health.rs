@@ -26,8 +26,8 @@ fn cuda() -> Check {
     let names =
         driver.devices().into_iter().map(|device| device.name).collect::<Vec<_>>().join(", ");
     match cupti::find(driver.major_version(), None) {
-        Some((_, path)) => Works(format!("{names}, through {}", path.display())),
-        None => Limited(format!("{names}: unless the program brings its own, {}", cupti::MISSING)),
+        Ok((_, path)) => Works(format!("{names}, through {}", path.display())),
+        Err(why) => Limited(format!("{names}: unless the program brings its own, {why}")),
     }
 }
 

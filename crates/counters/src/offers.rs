@@ -117,9 +117,10 @@ fn nvidia(program: Option<&Path>, chip: Option<&str>) -> Vec<Result<Box<dyn Offe
     if chip.is_none() && driver.is_none() {
         return Vec::new();
     }
-    let Some(found) = cupti::find(driver.as_ref().map_or(u32::MAX, Driver::major_version), program)
-    else {
-        return vec![Err(cupti::MISSING.into())];
+    let found = match cupti::find(driver.as_ref().map_or(u32::MAX, Driver::major_version), program)
+    {
+        Ok(found) => found,
+        Err(why) => return vec![Err(why.into())],
     };
     let cupti = Profiling::new(&found);
     let offer = |name: &str, open: &dyn Fn(Method) -> Result<Chip, cupti::Refusal>| {

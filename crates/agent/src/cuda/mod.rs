@@ -103,8 +103,7 @@ fn start() -> Result<(), String> {
     if handover::program_has_cupti() {
         return Err("the program uses CUPTI itself".into());
     }
-    let found = Driver::loaded().and_then(|driver| cupti::find(driver.major_version(), None));
-    let found = found.ok_or(cupti::MISSING)?;
+    let found = cupti::find(Driver::loaded().ok_or(cupti::MISSING)?.major_version(), None)?;
     let cupti = Functions::load(found.0).ok_or(cupti::MISSING)?;
     let mut subscriber = 0;
     // SAFETY: the callbacks have the types that CUPTI calls them by.

@@ -172,6 +172,17 @@ fn the_real_cupti_lists_counters_and_counts_passes_for_each_chip() {
 }
 
 #[test]
+fn a_cupti_that_needs_a_driver_is_not_called_without_one() {
+    let mut lab = Lab::new();
+    let libraries = succeed(&mut lab.command(&["/sbin/ldconfig", "-p"]));
+    need!((!libraries.contains("libcuda.so.1")).then_some(()), "this machine has NVIDIA's driver");
+    let cupti = lab.build("cupti/needs_driver.c", &["-shared", "-fPIC"]);
+    lab.set("EMBERLINE_CUPTI", &cupti);
+    let error = lab.error(&["counters", "--chip", "GH100"]);
+    assert!(error.contains("need NVIDIA's driver") && error.contains("cupti<13.2"), "{error}");
+}
+
+#[test]
 fn nested_vulkan_ranges_get_exact_invocation_counts() {
     let lab = need!(vulkan_lab(), "lavapipe and glslangValidator are needed");
     let recorded = scene(&lab, &["--exact", "--draws"], "frames");

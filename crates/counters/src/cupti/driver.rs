@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_int};
 use crate::library::Library;
 use crate::occupancy::nvidia::Multiprocessor;
 
-const LIBRARY: &str = "libcuda.so.1";
+pub(super) const LIBRARY: &str = "libcuda.so.1";
 
 functions! {
     struct Functions {

@@ -5,11 +5,14 @@
 
 use std::path::{Path, PathBuf};
 
+use super::driver;
 use crate::library::{Library, entries_named, loaded_paths};
 
 /// What to tell a user who has none.
 pub const MISSING: &str = "no CUPTI 12 or 13 that suits the driver was found; install the CUDA toolkit or \
     `pip install nvidia-cuda-cupti`, or set EMBERLINE_CUPTI to the library";
+const NO_DRIVER: &str = "CUPTI 13.2 and later need NVIDIA's driver; on a machine with none, \
+    `pip install 'nvidia-cuda-cupti<13.2'`, or set EMBERLINE_CUPTI to such a library";
 
 const NEWEST: u32 = 13;
 const OLDEST: u32 = 12;
@@ -33,7 +36,7 @@ pub fn loaded() -> Option<(Library, PathBuf)> {
 
 /// A CUPTI whose records we can read, for a driver of CUDA `driver_major`. `program` is the one whose
 /// environment is searched, if not this process's own.
-pub fn find(driver_major: u32, program: Option<&Path>) -> Option<(Library, PathBuf)> {
+pub fn find(driver_major: u32, program: Option<&Path>) -> Result<(Library, PathBuf), &'static str> {
     let names: Vec<_> = (OLDEST..=driver_major.min(NEWEST))
         .rev()
         .map(|major| format!("libcupti.so.{major}"))
@@ -50,12 +53,18 @@ pub fn find(driver_major: u32, program: Option<&Path>) -> Option<(Library, PathB
                 .chain(names.iter().map(PathBuf::from))
                 .find_map(load)
         }
-    })?;
+    });
+    let found = found.ok_or(MISSING)?;
+    // Its version cannot be asked: without a driver, every call into 13.2 overflows the stack.
+    let needs_driver = found.0.symbol(c"cuptiActivityGetStructSize").is_some();
+    if needs_driver && Library::load(driver::LIBRARY).is_none() {
+        return Err(NO_DRIVER);
+    }
     let mut version = 0;
     // SAFETY: the call only writes the number.
-    unsafe { (Version::load(found.0)?.cuptiGetVersion)(&mut version) };
+    unsafe { (Version::load(found.0).ok_or(MISSING)?.cuptiGetVersion)(&mut version) };
     // CUDA 12 counts its interfaces from 18. Later ones give their own version.
-    matches!(version, 18..100 | 130_000..140_000).then_some(found)
+    matches!(version, 18..100 | 130_000..140_000).then_some(found).ok_or(MISSING)
 }
 
 fn folders(program: Option<&Path>) -> Vec<PathBuf> {

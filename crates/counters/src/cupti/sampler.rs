@@ -58,6 +58,7 @@ pub fn start(
 ) -> Vec<Result<Gpu, String>> {
     let Some(driver) = Driver::start() else { return Vec::new() };
     let Some((cupti, clock)) = super::find(driver.major_version(), program)
+        .ok()
         .and_then(|found| Some((Profiling::new(&found), Clock::load(found.0)?)))
     else {
         return vec![Err(MISSING.into())];
