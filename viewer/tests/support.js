@@ -58,7 +58,7 @@ export async function serve(...words) {
 /** Waits until the page has asked for nothing for a few frames. */
 export function settled(page) {
   return page.evaluate(async () => {
-    for (let quiet = 0; quiet < 4; ) {
+    for (let quiet = 0; quiet < 4;) {
       await new Promise(requestAnimationFrame);
       quiet = document.querySelector(".busy") || !document.querySelector("main") ? 0 : quiet + 1;
     }

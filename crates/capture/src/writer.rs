@@ -308,7 +308,7 @@ impl Writer {
             Definition::Site(_) | Definition::AllocationFailure(_) => &mut self.pending.late,
             _ => &mut self.pending.early,
         };
-        postcard::to_io(&definition, &mut *list).expect("definitions serialise to memory");
+        postcard::to_extend(&definition, list).expect("definitions serialise to memory");
         if list.len() >= DEFINITION_CHUNK_BYTES {
             self.write_definitions();
         }

@@ -1,5 +1,6 @@
 //! The writing end. Nothing here allocates or locks, so it may run in `malloc` or a signal handler.
 
+use std::convert::Infallible;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::layout::{
@@ -226,9 +227,11 @@ impl Pieces<'_, '_> {
 
 impl postcard::ser_flavors::Flavor for Pieces<'_, '_> {
     type Output = ();
+    type PushError = Infallible;
+    type FinalizeError = Infallible;
 
     #[inline]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+    fn try_push(&mut self, byte: u8) -> Result<(), Infallible> {
         if self.length == 8 * self.sender.piece_words() {
             self.send(false);
         }
@@ -237,7 +240,7 @@ impl postcard::ser_flavors::Flavor for Pieces<'_, '_> {
         Ok(())
     }
 
-    fn finalize(mut self) -> postcard::Result<()> {
+    fn finalize(mut self) -> Result<(), Infallible> {
         self.send(true);
         Ok(())
     }

@@ -99,7 +99,7 @@ impl Owner {
 
     /// Stores the settings that agents read when they attach.
     pub fn publish(&self, settings: &Settings) -> io::Result<()> {
-        let bytes = postcard::to_stdvec(settings).map_err(io::Error::other)?;
+        let bytes = postcard::to_vec(settings).map_err(io::Error::other)?;
         let room = self.memory.settings.get(2..2 + bytes.len());
         let room = room.ok_or_else(|| io::Error::other("the options take more than 64 KiB"))?;
         let length = (bytes.len() as u16).to_le_bytes();

@@ -64,7 +64,7 @@ export function layOut(flame: Flame, metricName: unknown, isSwapped: boolean): L
 export function rowsUnder(focus: Node, least: number): Node[][] {
   const rows: Node[][] = [];
   for (let node = focus.parent; node; node = node.parent) rows[node.depth] = [node];
-  for (let row = [focus]; row.length > 0; ) {
+  for (let row = [focus]; row.length > 0;) {
     rows.push(row);
     row = row.flatMap(({ children }) => children.filter(({ value }) => value >= least));
   }
