@@ -103,7 +103,9 @@ pub struct Walker {
     /// How many of those, from the leaf, cannot be checked again.
     uncheckable: usize,
     lacked_registers: bool,
+    /// How many reads, from the root, are as they were when frames and when reads were last taken.
     unchanged: usize,
+    unchanged_reads: usize,
 }
 
 impl Walker {
@@ -164,8 +166,8 @@ impl Walker {
 
     /// Forgets the previous stack, as is needed when code has been unloaded.
     pub fn forget(&mut self) {
-        self.chain.clear();
-        (self.checkable, self.unchanged, self.complete) = (0, 0, false);
+        self.truncate(0);
+        (self.checkable, self.complete) = (0, false);
     }
 
     /// Whether the latest walk stopped for want of registers that [`walk`](Self::walk) would have.
@@ -174,8 +176,17 @@ impl Walker {
     }
 
     /// Every word that decided the latest stack, from the root, unless a complex rule had a part.
-    pub(crate) fn reads(&self) -> Option<&[Read]> {
-        (self.checkable == self.chain.len()).then_some(&self.chain)
+    /// With them comes the count of those that are as this last gave them.
+    pub(crate) fn take_reads(&mut self) -> Option<(&[Read], usize)> {
+        (self.checkable == self.chain.len())
+            .then(|| (&*self.chain, std::mem::replace(&mut self.unchanged_reads, self.checkable)))
+    }
+
+    #[inline(always)]
+    fn truncate(&mut self, kept: usize) {
+        self.chain.truncate(kept);
+        self.unchanged = self.unchanged.min(kept);
+        self.unchanged_reads = self.unchanged_reads.min(kept);
     }
 
     fn begin(&mut self) {
@@ -316,8 +327,7 @@ impl Walker {
     #[inline]
     fn finish(&mut self, outcome: Outcome) {
         let kept = if let Outcome::Joined(kept) = outcome { kept } else { 0 };
-        self.chain.truncate(kept);
-        self.unchanged = self.unchanged.min(kept);
+        self.truncate(kept);
         let stored = self.chain.extend(self.fresh.iter().rev().copied()).is_some();
         self.checkable = self.chain.len().saturating_sub(self.uncheckable);
         self.complete = stored && matches!(outcome, Outcome::Complete | Outcome::Joined(_));

@@ -8,25 +8,18 @@
 //! A compiler has hundreds of thousands of shapes, and a miss of the CPU's cache costs as much as a
 //! walk. So only recent shapes are kept, close together, each with the stack that it last stood for.
 
+use super::measure::{KEYS, LANES, MOST_READS, Measure, Ruler, floor};
 use crate::arch::peek;
 use crate::pages::{PageBox, PageMap, mix};
 use crate::walk::Read;
 
-/// Deeper stacks are left to the walker.
-const MOST_READS: usize = 1024;
-/// Slots are hashed this many at a time. A shape repeats its last slot to fill the last group.
-const LANES: usize = 4;
-const GUESSES: usize = 1 << 13;
-/// The outermost frame of a thread lies this close to where the thread began.
-const ROOT_DISTANCE: u64 = 2048;
+const GUESSES: usize = 1 << 15;
 /// A new shape overwrites those that began this many words before it.
 const RING_WORDS: u32 = 1 << 16;
 const MOST_SHAPE_WORDS: u32 = (HEAD_WORDS + MOST_READS / LANES) as u32;
 
 /// A shape's words are these, and then one for each group of slots. A slot is its distance in words
 /// above the caller's saved frame pointer, in 16 bits.
-///
-/// The signature is a hash of the slots, above the number of groups and the depth in words.
 const SIGNATURE: usize = 0;
 const LATEST_SUM: usize = 1;
 const LATEST_ID: usize = 2;
@@ -34,21 +27,9 @@ const HEAD_WORDS: usize = 3;
 /// Set beside the id once a second stack has had the shape.
 const IS_SHARED: u64 = 1 << 32;
 
-/// A random odd multiplier for each position, so that the products add up without waiting.
-static KEYS: [u64; MOST_READS] = {
-    let (mut keys, mut index) = ([0; MOST_READS], 0);
-    while index < MOST_READS {
-        keys[index] = mix(mix(0, index as u64), 0) | 1;
-        index += 1;
-    }
-    keys
-};
-
 #[derive(Default)]
 pub(crate) struct Memo {
-    /// Where the thread's own stack begins. Only that stack is sure to stay mapped, so only its
-    /// shapes are guessed.
-    top: u64,
+    ruler: Ruler,
     /// From the hash of a stack's reads to its id, below its shape.
     ids: PageMap,
     recent: Option<PageBox<Recent>>,
@@ -66,57 +47,63 @@ struct Recent {
     ring: [u64; (RING_WORDS + MOST_SHAPE_WORDS) as usize],
 }
 
-/// What a walk read, in brief.
-#[derive(Clone, Copy)]
-struct Measure {
-    signature: u64,
-    sum: u64,
-}
-
 impl Memo {
     /// Says where the stack of the thread that now uses the memo begins, or 0 if that is unknown.
     pub fn set_top(&mut self, top: u64) {
-        if std::mem::replace(&mut self.top, top) != top
+        if self.ruler.set_top(top)
             && let Some(recent) = &mut self.recent
         {
             recent.guesses.fill(0);
         }
     }
 
-    /// The id of the stack whose first return address, `value`, is at `slot`.
+    /// The id of the stack whose first return address, `value`, is at `slot`, and whose Python frames
+    /// have this hash.
     #[inline(always)]
-    pub fn find(&mut self, slot: u64, value: u64) -> Option<u32> {
-        let (depth, recent) = (self.depth(slot), self.recent.as_mut()?);
+    pub fn find(&mut self, slot: u64, value: u64, python: u64) -> Option<u32> {
+        let (depth, recent) = (self.ruler.depth(slot), self.recent.as_mut()?);
         let [after_previous, _] = recent.circumstances(slot, value);
         let guess = recent.guesses[after_previous];
-        recent.try_shape(guess, slot, depth, &self.ids).or_else(|| self.find_again(slot, value))
+        let id = recent.try_shape(guess, slot, depth, python, &self.ids);
+        id.or_else(|| self.find_again(slot, value, python))
     }
 
     #[inline(never)]
-    fn find_again(&mut self, slot: u64, value: u64) -> Option<u32> {
-        let (depth, recent) = (self.depth(slot), self.recent.as_mut()?);
+    fn find_again(&mut self, slot: u64, value: u64, python: u64) -> Option<u32> {
+        let (depth, recent) = (self.ruler.depth(slot), self.recent.as_mut()?);
         let [after_previous, at_all] = recent.circumstances(slot, value);
-        let guess = recent.guesses[at_all];
-        let tried = std::mem::replace(&mut recent.guesses[after_previous], guess);
-        (guess != tried).then(|| recent.try_shape(guess, slot, depth, &self.ids))?
+        let guess =
+            Some(recent.guesses[at_all]).filter(|&it| it != recent.guesses[after_previous])?;
+        let id = recent.try_shape(guess, slot, depth, python, &self.ids)?;
+        recent.guesses[after_previous] = guess;
+        Some(id)
     }
 
     /// The id of the stack that a walk has just read, from the root. A new one gets `unused`.
-    pub fn learn(&mut self, reads: &[Read], unused: u32) -> Option<u32> {
-        let Some(measure) = self.measure(reads) else {
+    /// So many `reads` are `unchanged` since the last call.
+    #[inline(always)]
+    pub fn learn(&mut self, reads: &[Read], unchanged: usize, python: u64, unused: u32) -> u32 {
+        let Some(measure) = self.ruler.measure(reads, unchanged, python) else {
             let words = reads.iter().map(|read| read.value ^ read.slot.rotate_left(32));
-            return self.ids.entry(words.fold(0, mix), unused.into()).map(|entry| *entry as u32);
+            return self.id_of(words.fold(python, mix), unused);
         };
         if self.recent.is_none() {
             // SAFETY: it holds only integers.
             self.recent = unsafe { PageBox::zeroed() };
-            self.recent.as_mut()?.written = RING_WORDS;
+            self.recent.iter_mut().for_each(|recent| recent.written = RING_WORDS);
         }
-        let entry = self.ids.entry(measure.hash(), unused.into())?;
+        let Some(entry) = self.ids.entry(measure.hash(), unused.into()) else { return unused };
         let id = *entry as u32;
-        let shape = self.recent.as_mut()?.remember(reads, measure, id, (*entry >> 32) as u32);
-        *entry = u64::from(shape) << 32 | u64::from(id);
-        Some(id)
+        if let Some(recent) = &mut self.recent {
+            let shape = recent.remember(reads, measure, id, (*entry >> 32) as u32);
+            *entry = u64::from(shape) << 32 | u64::from(id);
+        }
+        id
+    }
+
+    /// The id of a stack that has no shape, and so is only known by a `hash`.
+    pub fn id_of(&mut self, hash: u64, unused: u32) -> u32 {
+        self.ids.entry(hash, unused.into()).map_or(unused, |entry| *entry as u32)
     }
 
     pub fn is_full(&self) -> bool {
@@ -127,50 +114,6 @@ impl Memo {
     pub fn clear(&mut self) {
         self.ids.clear();
         self.recent = None;
-    }
-
-    /// The words from `slot` up to a little past the top of the thread's stack.
-    #[inline(always)]
-    fn depth(&self, slot: u64) -> u64 {
-        self.top.wrapping_add(ROOT_DISTANCE).wrapping_sub(slot) / 8
-    }
-
-    /// `None` if `reads` have no shape that may be guessed.
-    fn measure(&self, reads: &[Read]) -> Option<Measure> {
-        let (outermost, innermost) = (reads.first()?, reads.last()?);
-        let (depth, floor) = (self.depth(innermost.slot), floor(innermost.slot));
-        if outermost.slot.abs_diff(self.top) >= ROOT_DISTANCE
-            || reads.len() > MOST_READS
-            || depth >= u16::MAX.into()
-        {
-            return None;
-        }
-        let (mut slots, mut sum, mut farthest, mut bits) = (0u64, 0u64, 0, 0);
-        let mut add = |(read, key): (&Read, &u64)| {
-            let distance = read.slot.wrapping_sub(floor);
-            slots = slots.wrapping_add(distance.wrapping_mul(*key));
-            sum = sum.wrapping_add(read.value.wrapping_mul(*key));
-            (farthest, bits) = (farthest.max(distance), bits | distance);
-        };
-        reads.iter().zip(&KEYS).for_each(&mut add);
-        let groups = reads.len().div_ceil(LANES);
-        std::iter::repeat(innermost).zip(&KEYS[reads.len()..groups * LANES]).for_each(add);
-        let signature = mix(slots, 0) << 25 | (groups as u64) << 16 | depth;
-        (farthest <= outermost.slot.wrapping_sub(floor) && bits % 8 == 0)
-            .then_some(Measure { signature, sum })
-    }
-}
-
-/// The frame pointer that the entry point saved lies just below the innermost return address.
-#[inline(always)]
-fn floor(innermost_slot: u64) -> u64 {
-    innermost_slot.wrapping_sub(8)
-}
-
-impl Measure {
-    #[inline(always)]
-    fn hash(self) -> u64 {
-        mix(mix(self.sum, 0), self.signature)
     }
 }
 
@@ -190,14 +133,21 @@ impl Recent {
     }
 
     #[inline(always)]
-    fn try_shape(&mut self, shape: u32, slot: u64, depth: u64, ids: &PageMap) -> Option<u32> {
+    fn try_shape(
+        &mut self,
+        shape: u32,
+        slot: u64,
+        depth: u64,
+        python: u64,
+        ids: &PageMap,
+    ) -> Option<u32> {
         let words = self.words(shape)?;
         let (signature, floor) = (words[SIGNATURE], floor(slot));
         if signature & 0xffff != depth {
             return None;
         }
         let groups = words[HEAD_WORDS..].iter().zip(KEYS.as_chunks::<LANES>().0);
-        let mut sum = 0u64;
+        let mut sum = python;
         for (group, keys) in groups.take(signature as usize >> 16 & 0x1ff) {
             // SAFETY: four halfwords are as large as a word, and less aligned.
             let group = unsafe { &*std::ptr::from_ref(group).cast::<[u16; LANES]>() };
@@ -221,7 +171,7 @@ impl Recent {
     fn remember(&mut self, reads: &[Read], measure: Measure, id: u32, before: u32) -> u32 {
         let (Measure { signature, sum }, innermost) = (measure, reads[reads.len() - 1]);
         let circumstances = self.circumstances(innermost.slot, innermost.value);
-        let candidates = [before, self.guesses[circumstances[1]]];
+        let candidates = [before, self.guesses[circumstances[0]], self.guesses[circumstances[1]]];
         let known = candidates.into_iter().find_map(|shape| {
             let words = self.words(shape).filter(|words| words[SIGNATURE] == signature)?;
             if words[LATEST_ID] as u32 != id {

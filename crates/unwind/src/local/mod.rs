@@ -2,6 +2,7 @@
 
 mod chain;
 mod definition;
+mod measure;
 mod memo;
 mod memory;
 mod modules;
@@ -19,7 +20,7 @@ use python::PythonFrames;
 pub use python::find_python;
 
 use crate::arch::{Caller, Registers};
-use crate::pages::{PageMap, mix};
+use crate::pages::mix;
 use crate::{Memory, Rule, Scratch, Step, Target, Walker};
 
 /// The caches are emptied after this many stacks, so that memory stays bounded.
@@ -94,9 +95,6 @@ pub struct Unwinder {
     epoch: u32,
     memo: Memo,
     python: PythonFrames,
-    /// From the hash of a native stack's id and of the Python frames to the id of both together; and
-    /// from that of its frames to the id of a stack that the memo cannot hold.
-    interleaved: PageMap,
     ids_given: u32,
     ids_are_permanent: bool,
     definition: Definition,
@@ -112,14 +110,12 @@ impl Unwinder {
     pub fn capture(&mut self, caller: &Caller, sink: &mut impl Sink) -> u32 {
         let slot = (&raw const caller.return_address).addr() as u64;
         let python = self.python.refresh();
-        let native = match self.epoch == EPOCH.load(Ordering::Acquire) {
-            true => self.memo.find(slot, caller.return_address),
-            false => None,
-        };
-        match native.and_then(|native| self.with_python(native, python)) {
-            Some(id) => id,
-            None => self.capture_anew(caller, native, python, sink),
+        if self.epoch == EPOCH.load(Ordering::Acquire)
+            && let Some(id) = self.memo.find(slot, caller.return_address, python)
+        {
+            return id;
         }
+        self.capture_anew(caller, python, sink)
     }
 
     /// The stack of the code that a signal interrupted. Its id holds until the next call.
@@ -155,24 +151,9 @@ impl Unwinder {
         self.ids_are_permanent = true;
     }
 
-    /// The id that stands for the `native` stack and the `python` frames, if there is one.
-    #[inline(always)]
-    fn with_python(&mut self, native: u32, python: Option<u64>) -> Option<u32> {
-        match python {
-            None => Some(native),
-            Some(hash) => self.interleaved.get(mix(hash, native.into())).map(|id| id as u32),
-        }
-    }
-
     #[inline(never)]
-    fn capture_anew(
-        &mut self,
-        caller: &Caller,
-        native: Option<u32>,
-        python: Option<u64>,
-        sink: &mut impl Sink,
-    ) -> u32 {
-        let has_forgotten = self.make_room();
+    fn capture_anew(&mut self, caller: &Caller, python: u64, sink: &mut impl Sink) -> u32 {
+        self.make_room();
         let slot = (&raw const caller.return_address).addr() as u64;
         let (walker, mut process) = self.process(sink);
         walker.walk_from_return(&mut process, slot, caller.return_address);
@@ -180,62 +161,42 @@ impl Unwinder {
             walker.walk(&mut process, &Registers::here());
         }
         let unused = self.ids_given.wrapping_add(PASSING_ID + 1);
-        let learn = || self.memo.learn(self.walker.reads()?, unused);
-        let Some(mut id) = native.filter(|_| !has_forgotten).or_else(learn) else {
-            return self.capture_by_frames(slot, sink);
+        let id = match self.walker.take_reads() {
+            Some((reads, unchanged)) => {
+                let id = self.memo.learn(reads, unchanged, python, unused);
+                if id == unused {
+                    self.definition.update(&mut self.walker, slot, &mut self.python, sink);
+                }
+                id
+            }
+            // The stack is no plain function of its reads, so it is known by its frames.
+            None => {
+                self.definition.update(&mut self.walker, slot, &mut self.python, sink);
+                self.memo.id_of(self.definition.words().iter().copied().fold(0, mix), unused)
+            }
         };
         if id == unused {
-            self.next_id();
-        } else if let Some(id) = self.with_python(id, python) {
-            return id;
+            self.ids_given = self.ids_given.wrapping_add(1);
+            self.definition.send(id, sink);
         }
-        if let Some(hash) = python.map(|hash| mix(hash, id.into())) {
-            id = self.next_id();
-            self.interleaved.insert(hash, id.into());
-        }
-        self.definition.update(&mut self.walker, slot, &mut self.python, sink);
-        self.definition.send(id, sink)
+        id
     }
 
-    /// For a stack that is no plain function of its reads. Our own frames lie at or below `floor`.
-    fn capture_by_frames(&mut self, floor: u64, sink: &mut impl Sink) -> u32 {
-        self.definition.update(&mut self.walker, floor, &mut self.python, sink);
-        let hash = self.definition.words().iter().copied().fold(0, mix);
-        if let Some(known) = self.interleaved.get(hash) {
-            return known as u32;
-        }
-        let id = self.next_id();
-        self.interleaved.insert(hash, id.into());
-        self.definition.send(id, sink)
-    }
-
-    fn next_id(&mut self) -> u32 {
-        self.ids_given = self.ids_given.wrapping_add(1);
-        self.ids_given.wrapping_add(PASSING_ID)
-    }
-
-    /// Tells whether it had to forget the ids.
-    fn make_room(&mut self) -> bool {
+    fn make_room(&mut self) {
         let epoch = EPOCH.load(Ordering::Acquire);
         if epoch != self.epoch {
             self.modules.forget();
             self.walker.forget();
         }
         let ids_used_up = !self.ids_are_permanent && self.ids_given as usize >= MOST_STACKS;
-        let must_forget = epoch != self.epoch
-            || ids_used_up
-            || self.memo.is_full()
-            || self.interleaved.len() >= MOST_STACKS;
-        if must_forget {
+        if epoch != self.epoch || ids_used_up || self.memo.is_full() {
             self.memo.clear();
-            self.interleaved.clear();
             self.definition.clear();
             self.epoch = epoch;
             if !self.ids_are_permanent {
                 self.ids_given = 0;
             }
         }
-        must_forget
     }
 
     fn process<'a, S: Sink>(&'a mut self, sink: &'a mut S) -> (&'a mut Walker, OwnProcess<'a, S>) {

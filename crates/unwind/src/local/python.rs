@@ -86,10 +86,10 @@ impl PythonFrames {
         self.chain.clear();
     }
 
-    /// Looks at the thread's frames. Gives their hash, or `None` in a process with no Python.
+    /// Looks at the thread's frames. Gives their hash, which is 0 if there are none.
     #[inline(always)]
-    pub fn refresh(&mut self) -> Option<u64> {
-        PYTHON.get().map(|python| self.follow(python))
+    pub fn refresh(&mut self) -> u64 {
+        PYTHON.get().map_or(0, |python| self.follow(python))
     }
 
     #[inline(never)]
