@@ -6,6 +6,8 @@
 use crate::{Relocate, Time};
 
 const MOST_COLUMNS: usize = 14;
+/// Rows that are handled at a time, so that their columns stay in the first-level cache.
+const TILE: usize = 128;
 
 /// The integers of one row.
 pub struct Columns([u64; MOST_COLUMNS]);
@@ -54,31 +56,33 @@ pub(crate) fn largest_encoding<R: Row>(rows: usize) -> usize {
 /// Each plane is handed to `write` on its own, so that it can get its own entropy code.
 pub(crate) fn encode<R: Row>(rows: &[R], mut write: impl FnMut(&[u8])) {
     let Some((first, rest)) = rows.split_first() else { return };
-    let mut values = vec![0; R::COLUMNS * rest.len()];
-    let mut used_bits = [0; MOST_COLUMNS];
-    for (index, (row, before)) in rest.iter().zip(rows).enumerate() {
-        for (column, &value) in row.split(before).0[..R::COLUMNS].iter().enumerate() {
-            values[column * rest.len() + index] = value;
-            used_bits[column] |= value;
+    let mut columns: [Vec<Vec<u8>>; MOST_COLUMNS] = Default::default();
+    let mut tile = [[0u64; TILE]; MOST_COLUMNS];
+    for (start, part) in (0..).step_by(TILE).zip(rest.chunks(TILE)) {
+        let mut used_bits = [0; MOST_COLUMNS];
+        for (index, (row, before)) in part.iter().zip(&rows[start..]).enumerate() {
+            for (column, &value) in row.split(before).0[..R::COLUMNS].iter().enumerate() {
+                tile[column][index % TILE] = value;
+                used_bits[column] |= value;
+            }
+        }
+        for ((planes, values), bits) in columns.iter_mut().zip(&tile).zip(used_bits) {
+            let width = bits.bit_width().div_ceil(8) as usize;
+            planes.resize_with(planes.len().max(width), || vec![0; rest.len()]);
+            for (number, plane) in planes[..width].iter_mut().enumerate() {
+                let pairs = plane[start..].iter_mut().zip(values);
+                pairs.for_each(|(byte, value)| *byte = (value >> (8 * number)) as u8);
+            }
         }
     }
-    let widths = used_bits.map(|bits| bits.bit_width().div_ceil(8) as u8);
-    let mut bytes = widths[..R::COLUMNS].to_vec();
-    bytes.extend(first.split(&R::default()).0[..R::COLUMNS].iter().flat_map(|v| v.to_le_bytes()));
-    write(&bytes);
-    for (column, width) in values.chunks_exact(rest.len().max(1)).zip(widths) {
-        for plane in 0..width {
-            bytes.clear();
-            bytes.extend(column.iter().map(|value| (value >> (8 * plane)) as u8));
-            write(&bytes);
-        }
-    }
+    let mut head: Vec<u8> = columns[..R::COLUMNS].iter().map(|planes| planes.len() as u8).collect();
+    head.extend(first.split(&R::default()).0[..R::COLUMNS].iter().flat_map(|v| v.to_le_bytes()));
+    write(&head);
+    columns.iter().flatten().for_each(|plane| write(plane));
 }
 
 /// Appends the `count` rows in `bytes` to `rows`, or gives `None` if the sizes disagree.
 pub(crate) fn decode<R: Row>(bytes: &[u8], count: usize, rows: &mut Vec<R>) -> Option<()> {
-    /// Rows decoded at a time, so that their columns stay in the first-level cache.
-    const TILE: usize = 128;
     let rest = count.checked_sub(1)?;
     let (widths, bytes) = bytes.split_at_checked(R::COLUMNS)?;
     let (first, planes) = bytes.split_at_checked(8 * R::COLUMNS)?;

@@ -135,6 +135,7 @@ impl Row for Stack {
     const TAG: u8 = 2;
     const COLUMNS: usize = 2;
 
+    #[inline]
     fn split(&self, before: &Self) -> Columns {
         let parent = difference(self.parent.0.into(), before.parent.0.into());
         Columns::of([parent, self.frame.0.into()])
@@ -155,6 +156,7 @@ impl Row for Sample {
     const TAG: u8 = 3;
     const COLUMNS: usize = 6;
 
+    #[inline]
     fn split(&self, before: &Self) -> Columns {
         let [thread, event, stack] = [self.thread.0, self.event.0, self.stack.0].map(u64::from);
         let time = difference(self.time, before.time);
@@ -182,6 +184,7 @@ impl Row for Span {
     const TAG: u8 = 4;
     const COLUMNS: usize = 6;
 
+    #[inline]
     fn split(&self, before: &Self) -> Columns {
         Columns::of([
             difference(self.start, before.end),
@@ -215,6 +218,7 @@ impl Row for MemoryChange {
     const TAG: u8 = 5;
     const COLUMNS: usize = 14;
 
+    #[inline]
     fn split(&self, before: &Self) -> Columns {
         Columns::of([
             difference(self.time, before.time),
@@ -266,6 +270,7 @@ impl Row for Point {
     const TAG: u8 = 6;
     const COLUMNS: usize = 3;
 
+    #[inline]
     fn split(&self, before: &Self) -> Columns {
         Columns::of([
             difference(self.time, before.time),
@@ -292,6 +297,7 @@ impl Row for Measurement {
     const TAG: u8 = 7;
     const COLUMNS: usize = 6;
 
+    #[inline]
     fn split(&self, before: &Self) -> Columns {
         let [site, series] = [self.site.0, self.series.0].map(u64::from);
         let start = difference(self.start, before.start);

@@ -339,11 +339,14 @@ impl Writer {
         self.write_rows(track as u32, |pending| &mut pending.spans[track]);
     }
 
-    fn write_rows<R: Row>(&mut self, track: u32, list: impl FnOnce(&mut Pending) -> &mut Vec<R>) {
-        let rows = std::mem::take(list(&mut self.pending));
+    fn write_rows<R: Row>(&mut self, track: u32, list: impl Fn(&mut Pending) -> &mut Vec<R>) {
+        let mut rows = std::mem::take(list(&mut self.pending));
         if !rows.is_empty() {
             self.write_definitions();
             self.write_block(track, &rows);
+            // Fresh memory would cost page faults. A list that stays empty loses its room next time.
+            rows.clear();
+            *list(&mut self.pending) = rows;
         }
     }
 

@@ -106,11 +106,6 @@ impl Accounts {
     }
 
     #[inline(always)]
-    pub fn same_thread(&self, one: AccountId, other: AccountId) -> bool {
-        self.accounts[one.0 as usize].thread == self.accounts[other.0 as usize].thread
-    }
-
-    #[inline(always)]
     pub fn row(&mut self, account: AccountId) -> &mut Row {
         let mut number = self.row_numbers[account.0 as usize] as usize;
         if number >= self.rows.len() {

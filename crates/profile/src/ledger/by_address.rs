@@ -18,7 +18,7 @@ const MOST_CELL_SIZE: u64 = (1 << (31 - CELL_BITS)) - 1;
 const FIRST_PAGES: usize = 2048;
 const BLOCKS_A_PAGE: usize = 8;
 const CACHED_PAGES: usize = 256;
-const NO_PAGE: u64 = u64::MAX;
+const NO_PAGE: (u64, u32) = (u64::MAX, 0);
 
 #[inline(always)]
 fn cell_number(address: u64) -> usize {
@@ -61,10 +61,8 @@ pub(super) struct ByAddress {
     /// From a page's number to its position in `pages`.
     positions: HashMap<u64, u32>,
     pages: Vec<[Cell; CELLS]>,
-    /// The number of each of those, or [`NO_PAGE`].
-    numbers: Vec<u64>,
-    /// The latest position that was found, by the low bits of a page's number. It spares the hash.
-    guesses: Vec<u32>,
+    /// The latest number and position that were found, by the number's low bits. It spares the hash.
+    found: Vec<(u64, u32)>,
     unused: Vec<u32>,
     /// How many more times a page may be wanted before the empty ones are looked for.
     until_sweep: usize,
@@ -99,7 +97,8 @@ impl ByAddress {
     pub fn warm(&self, addresses: impl Iterator<Item = u64>) {
         if self.pages.len() > CACHED_PAGES {
             let cells = addresses.filter_map(|address| {
-                Some(self.pages.get(self.guess(address >> PAGE_BITS)?)?[cell_number(address)].0)
+                let (_, position) = self.found.get(self.index(address >> PAGE_BITS))?;
+                Some(self.pages.get(*position as usize)?[cell_number(address)].0)
             });
             std::hint::black_box(cells.fold(0, |all, cell| all ^ cell));
         }
@@ -108,26 +107,23 @@ impl ByAddress {
     #[inline(always)]
     fn cell(&mut self, address: u64) -> Option<&mut Cell> {
         let number = address >> PAGE_BITS;
-        let guess = self.guess(number).filter(|&at| self.numbers.get(at) == Some(&number));
-        let position = guess.or_else(|| self.find(number))?;
-        Some(&mut self.pages[position][cell_number(address)])
+        let position = match self.found.get(self.index(number)) {
+            Some(&(known, position)) if known == number => position,
+            _ => self.find(number)?,
+        };
+        Some(&mut self.pages[position as usize][cell_number(address)])
     }
 
     #[inline(always)]
-    fn guess_index(&self, number: u64) -> usize {
-        number as usize & self.guesses.len().wrapping_sub(1)
-    }
-
-    #[inline(always)]
-    fn guess(&self, number: u64) -> Option<usize> {
-        self.guesses.get(self.guess_index(number)).map(|&position| position as usize)
+    fn index(&self, number: u64) -> usize {
+        number as usize & self.found.len().wrapping_sub(1)
     }
 
     #[cold]
-    fn find(&mut self, number: u64) -> Option<usize> {
-        let (position, index) = (*self.positions.get(&number)?, self.guess_index(number));
-        self.guesses[index] = position;
-        Some(position as usize)
+    fn find(&mut self, number: u64) -> Option<u32> {
+        let (position, index) = (*self.positions.get(&number)?, self.index(number));
+        self.found[index] = (number, position);
+        Some(position)
     }
 
     #[inline(never)]
@@ -152,20 +148,18 @@ impl ByAddress {
         if self.unused.is_empty() && self.pages.len() < FIRST_PAGES + self.count / BLOCKS_A_PAGE {
             self.unused.push(self.pages.len() as u32);
             self.pages.push([Cell::default(); CELLS]);
-            self.numbers.push(NO_PAGE);
-            self.guesses.resize((4 * self.pages.len()).next_power_of_two(), 0);
+            self.found.resize((2 * self.pages.len()).next_power_of_two(), NO_PAGE);
         }
         self.until_sweep = self.until_sweep.saturating_sub(1);
         if self.unused.is_empty() && self.until_sweep == 0 {
             let is_empty = |page: u32| self.pages[page as usize] == [Cell::default(); CELLS];
             let empty = self.positions.extract_if(|_, page| is_empty(*page));
             self.unused.extend(empty.map(|(_, page)| page));
-            self.unused.iter().for_each(|&page| self.numbers[page as usize] = NO_PAGE);
+            self.found.fill(NO_PAGE);
             self.until_sweep = 4 * self.pages.len();
         }
         if let Some(position) = self.unused.pop() {
             self.positions.insert(number, position);
-            self.numbers[position as usize] = number;
         }
     }
 }

@@ -88,7 +88,7 @@ impl Halves {
     /// The block's size is unknown, but its release should not be a surprise.
     fn lose_request(&mut self, book: &mut Book, by: AccountId, address: u64) {
         if address != 0 {
-            self.calls.latest = 0;
+            self.calls.latest = None;
             book.place(address, super::Block { size: 0, owner: by }, by);
             book.pool.accounts.row(by).lost_requests += 1;
         }

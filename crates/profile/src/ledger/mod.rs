@@ -52,8 +52,8 @@ pub struct Ledger {
 /// What the ledger remembers of one thread's calls to one pool.
 #[derive(Default)]
 pub struct Calls {
-    /// The block that its previous call obtained, or 0.
-    latest: u64,
+    /// The block that its previous call obtained, and for whom.
+    latest: Option<(u64, AccountId)>,
     moving: Option<Moving>,
 }
 
@@ -144,7 +144,7 @@ impl Book<'_> {
     /// `size` bytes were obtained at `address`. Address 0 is a refusal, and changes nothing.
     #[inline(always)]
     pub fn allocate(&mut self, calls: &mut Calls, by: AccountId, address: u64, size: u64) {
-        calls.latest = address;
+        calls.latest = Some((address, by));
         if address == 0 {
             return;
         }
@@ -181,7 +181,7 @@ impl Book<'_> {
     pub fn end_move(&mut self, calls: &mut Calls, by: Option<AccountId>, address: u64, size: u64) {
         let Some(old) = calls.moving.take() else { return };
         if address == 0 && size != 0 {
-            calls.latest = 0;
+            calls.latest = None;
             if let Some(block) = old.parts {
                 self.place(old.address, block, block.owner);
             }
@@ -239,7 +239,7 @@ impl Book<'_> {
         if block.is_some() {
             self.count_release(calls, by, address, block);
         } else if self.pool.addressing == Addressing::Lossy {
-            calls.latest = 0;
+            calls.latest = None;
             let around = self.pool.ranges.remove_overlapping(address, 1);
             self.guess_release(by, around.map(|(_, block)| block));
         }
@@ -283,11 +283,9 @@ impl Book<'_> {
         address: u64,
         block: Option<Block>,
     ) {
-        let was_latest = std::mem::take(&mut calls.latest) == address;
-        let accounts = &mut self.pool.accounts;
+        let (latest, accounts) = (calls.latest.take(), &mut self.pool.accounts);
         if let Some(block) = block {
-            let is_temporary =
-                was_latest && by.is_some_and(|by| accounts.same_thread(by, block.owner));
+            let is_temporary = by.is_some() & (latest == Some((address, block.owner)));
             accounts.change(block.owner, -(block.size as i64), self.kind).temporary +=
                 u64::from(is_temporary);
         }
