@@ -56,8 +56,7 @@ pub fn new_id() -> u32 {
 pub fn origin() -> Origin {
     let mut stack = None;
     with_caller(|caller| stack = with_stream(|stream| stream.capture_for_good(caller)));
-    let (caller, ranges) =
-        (crate::pytorch::backward_caller().unwrap_or_default(), crate::ranges::innermost());
+    let (caller, ranges) = (crate::pytorch::backward_caller(), crate::ranges::innermost().get());
     Origin {
         tid: thread::tid(),
         stack: stack.unwrap_or_default(),
@@ -215,16 +214,11 @@ pub fn thread_span(
 #[inline(always)]
 pub fn memory(step: Step, kind: PoolKind, device: u32, address: u64, size: u64) {
     crate::pytorch::announce_caller();
+    let call = MemoryCall { step, pool: PoolTag::new(kind, device), stack: 0, address, size };
     with_caller(|caller| {
         with_stream(|stream| {
-            let stack = stream.capture(caller);
-            stream.send_memory(MemoryCall {
-                step,
-                pool: PoolTag::new(kind, device),
-                stack,
-                address,
-                size,
-            });
+            stream.send_memory(call, Some(caller));
+            stream.look_ahead();
         });
     });
 }

@@ -5,11 +5,11 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, Mutex};
 
 use emberline_capture::PoolKind;
-use emberline_channel::{Message, Origin, StackRef, Step};
+use emberline_channel::{Message, Origin, Step};
 
 use crate::gpu::{self, lock};
 use crate::next::Next;
@@ -19,47 +19,60 @@ use crate::thread::own_work;
 const GPU: u8 = 1;
 
 /// The latest call of `backward()`.
-static BACKWARD: Mutex<Option<Origin>> = Mutex::new(None);
+static BACKWARD: LazyLock<Mutex<Origin>> = LazyLock::new(Mutex::default);
 /// Counts those calls, so that the lock need not be taken for each kernel and tensor.
 static BACKWARD_CALLS: AtomicU64 = AtomicU64::new(0);
 
-thread_local! {
-    static IS_AUTOGRAD: Cell<Option<bool>> = const { Cell::new(None) };
-    /// The count of calls at which this thread last read the latest one, and that one.
-    static SEEN: Cell<(u64, Option<Origin>)> = const { Cell::new((0, None)) };
-    /// The call that the recorder believes this thread's tensors to be made for.
-    static ANNOUNCED: Cell<StackRef> = const { Cell::new(StackRef { stream: 0, stack: 0 }) };
+/// What a thread knows of the backward pass.
+struct Worker {
+    /// The count of calls at which it last looked.
+    calls_seen: Cell<u64>,
+    /// The latest of them, if it is one of the threads that run the pass.
+    caller: Cell<Origin>,
+    /// Whether the recorder has yet to hear of that one.
+    is_news: Cell<bool>,
+}
+
+emberline_unwind::thread_slot!(unsafe fn worker() -> &Worker);
+
+impl Worker {
+    #[cold]
+    fn catch_up(&self, calls: u64) {
+        let is_first = self.calls_seen.replace(calls) == 0;
+        let has_the_name =
+            || rustix::thread::name().is_ok_and(|name| name.to_bytes().starts_with(b"pt_autograd"));
+        if if is_first { has_the_name() } else { self.caller.get().tid != 0 } {
+            let latest = *lock(&BACKWARD);
+            let has_moved = self.caller.replace(latest).stack != latest.stack;
+            self.is_news.set(self.is_news.get() || has_moved);
+        }
+    }
 }
 
 /// The call that this thread works for, if it is one of those that run the backward pass.
-#[inline]
-pub fn backward_caller() -> Option<Origin> {
-    let is_autograd = IS_AUTOGRAD.get().unwrap_or_else(|| {
-        let is_autograd =
-            rustix::thread::name().is_ok_and(|name| name.to_bytes().starts_with(b"pt_autograd"));
-        IS_AUTOGRAD.set(Some(is_autograd));
-        is_autograd
-    });
-    let calls = is_autograd.then(|| BACKWARD_CALLS.load(Ordering::Acquire))?;
-    if SEEN.get().0 != calls {
-        SEEN.set((calls, *lock(&BACKWARD)));
+/// Otherwise all is zero.
+#[inline(always)]
+pub fn backward_caller() -> Origin {
+    let calls = BACKWARD_CALLS.load(Ordering::Acquire);
+    if worker().calls_seen.get() != calls {
+        worker().catch_up(calls);
     }
-    SEEN.get().1
+    worker().caller.get()
 }
 
 /// Tells the recorder which call this thread's next allocations are made for.
-#[inline]
+#[inline(always)]
 pub fn announce_caller() {
-    if let Some(caller) =
-        backward_caller().filter(|caller| ANNOUNCED.replace(caller.stack) != caller.stack)
-    {
+    let caller = backward_caller();
+    if worker().is_news.take() {
         gpu::send(&Message::OnBehalfOf(caller.stack));
     }
 }
 
 /// Python loads these libraries outside the global search order.
-fn real(next: &Next, library: &std::ffi::CStr) -> *mut c_void {
-    if next.known().is_null() && next.get().is_null() {
+#[cold]
+fn find(next: &Next, library: &std::ffi::CStr) -> *mut c_void {
+    if next.get().is_null() {
         // SAFETY: the name is a C string, and nothing is loaded.
         let handle = own_work(|| unsafe {
             libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD)
@@ -90,7 +103,8 @@ macro_rules! pytorch_hooks {
             $before
             // SAFETY: the arguments are passed on as they came.
             unsafe {
-                let real = std::mem::transmute::<*mut c_void, Option<unsafe extern "C-unwind" fn($($type),*) -> usize>>(real(&NEXT, $library));
+                let real = if NEXT.known().is_null() { find(&NEXT, $library) } else { NEXT.known() };
+                let real = std::mem::transmute::<*mut c_void, Option<unsafe extern "C-unwind" fn($($type),*) -> usize>>(real);
                 real.map_or(0, |real| real($($argument),*))
             }
         }
@@ -99,7 +113,7 @@ macro_rules! pytorch_hooks {
 
 pytorch_hooks! {
     c"libc10.so" fn _ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE(block: usize, change: i64, allocated: usize, reserved: usize, device: u16) {
-        if change > 0 { report(Step::Allocate, block, change as u64, device) } else { report(Step::Release, block, 0, device) }
+        report(if change > 0 { Step::Allocate } else { Step::Release }, block, change.max(0) as u64, device);
     }
 
     c"libc10.so" fn _ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE(size: i64, allocated: usize, reserved: usize, device: u16) {
@@ -112,9 +126,9 @@ pytorch_hooks! {
     ) {
         own_work(|| {
             // A checkpoint runs a backward pass inside another.
-            if backward_caller().is_none() {
+            if backward_caller().tid == 0 {
                 let origin = gpu::origin();
-                *lock(&BACKWARD) = Some(origin);
+                *lock(&BACKWARD) = origin;
                 BACKWARD_CALLS.fetch_add(1, Ordering::Release);
             }
         });

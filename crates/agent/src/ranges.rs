@@ -25,8 +25,12 @@ struct Open {
 
 thread_local! {
     static OPEN: RefCell<Vec<Open>> = const { RefCell::new(Vec::new()) };
-    static INNERMOST: Cell<u32> = const { Cell::new(0) };
     static DEPTH: Cell<usize> = const { Cell::new(0) };
+}
+
+emberline_unwind::thread_slot! {
+    /// The path of this thread's open ranges, or 0.
+    unsafe pub fn innermost() -> &Cell<u32>
 }
 
 /// Ranges that any thread may end, by their ids.
@@ -47,12 +51,6 @@ pub fn text(name: *const c_char) -> String {
     if name.is_null() { c"unnamed" } else { unsafe { CStr::from_ptr(name) } }
         .to_string_lossy()
         .into()
-}
-
-/// The path of this thread's open ranges, or 0.
-#[inline]
-pub fn innermost() -> u32 {
-    INNERMOST.get()
 }
 
 #[inline(always)]
@@ -92,8 +90,8 @@ pub fn push(name: impl FnOnce() -> String) -> i32 {
     let depth = DEPTH.replace(DEPTH.get() + 1);
     if depth < MOST_DEPTH {
         own_work(|| {
-            let range = open(INNERMOST.get(), name());
-            INNERMOST.set(range.path);
+            let range = open(innermost().get(), name());
+            innermost().set(range.path);
             OPEN.try_with(|open| open.borrow_mut().push(range))
         });
     }
@@ -107,7 +105,7 @@ pub fn pop() -> i32 {
     let end_latest = |open: &mut Vec<Open>| {
         let length = open.pop().map_or(0, close);
         open.last_mut().into_iter().for_each(|outer| outer.nested += length);
-        INNERMOST.set(open.last().map_or(0, |outer| outer.path));
+        innermost().set(open.last().map_or(0, |outer| outer.path));
     };
     if depth < MOST_DEPTH {
         own_work(|| OPEN.try_with(|open| end_latest(&mut open.borrow_mut())));

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use emberline_channel::{
     Clock, ImageId, MemoryCall, Message, PoolTag, Region, Sender, StackRef, Ticks,
 };
-use emberline_unwind::arch::{Caller, Registers};
+use emberline_unwind::arch::{Caller, Registers, prefetch};
 use emberline_unwind::local::{LoadedModule, Sink, Unwinder};
 use rustix::mm::{MapFlags, ProtFlags};
 
@@ -87,26 +87,36 @@ impl Stream {
         self.output.sender.launch();
     }
 
+    /// Sends `call`, with the stack from `caller` outwards if there is one.
     #[inline(always)]
-    pub fn send_memory(&mut self, call: MemoryCall) {
+    pub fn send_memory(&mut self, call: MemoryCall, caller: Option<&Caller>) {
         let Output { sender, clock, .. } = &mut self.output;
+        // The clock waits for all loads before it, so those of the stack come after.
         let time = match call.pool {
             PoolTag::HEAP => sender.stamp(|| now(*clock)),
             _ => now(*clock),
         };
-        sender.memory(time, call);
-    }
-
-    /// The id of the stack from `caller` outwards, for use in this stream's next record.
-    #[inline(always)]
-    pub fn capture(&mut self, caller: &Caller) -> u32 {
-        self.unwinder.capture(caller, &mut self.output)
+        let stack = match caller {
+            Some(caller) => self.unwinder.capture(caller, &mut self.output),
+            None => 0,
+        };
+        self.output.sender.memory(time, MemoryCall { stack, ..call });
     }
 
     /// The stack from `caller` outwards, for use at any time by any thread.
     pub fn capture_for_good(&mut self, caller: &Caller) -> StackRef {
         self.unwinder.make_ids_permanent();
-        StackRef { stack: self.capture(caller), stream: self.output.sender.stream() }
+        let stack = self.unwinder.capture(caller, &mut self.output);
+        self.look_ahead();
+        StackRef { stack, stream: self.output.sender.stream() }
+    }
+
+    /// Has the cache fetch what the next GPU call will need. A driver runs so much code between two
+    /// calls that little of ours stays there.
+    #[inline(always)]
+    pub fn look_ahead(&mut self) {
+        self.unwinder.look_ahead();
+        prefetch(self.output.sender.ahead());
     }
 
     pub fn define_sample(&mut self, registers: &Registers) {

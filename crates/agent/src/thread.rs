@@ -44,20 +44,16 @@ pub struct Start {
     blocks_signal: bool,
 }
 
-emberline_unwind::thread_slot!(fn state() -> *mut State);
+emberline_unwind::thread_slot! {
+    /// This thread's state.
+    unsafe pub fn current() -> &State
+}
 
 /// A key whose destructor tells us of a thread's end.
 static KEY: AtomicU32 = AtomicU32::new(u32::MAX);
 
 next_functions! {
     fn pthread_create(thread: *mut libc::pthread_t, attributes: *const c_void, routine: Routine, argument: *mut c_void) -> c_int, else libc::EAGAIN;
-}
-
-/// This thread's state. It must not be given to another thread.
-#[inline(always)]
-pub fn current() -> &'static State {
-    // SAFETY: the slot lasts as long as the thread, and `State` is not `Sync`.
-    unsafe { &*state() }
 }
 
 /// Runs code of ours that may call libraries or panic. The program sees neither, nor a new `errno`.

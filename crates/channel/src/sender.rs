@@ -58,6 +58,12 @@ impl<'a> Sender<'a> {
         self.stopped
     }
 
+    /// The address that the next few records will reach, for the cache to fetch.
+    #[inline]
+    pub fn ahead(&self) -> *const u64 {
+        self.chunk.as_ptr().wrapping_add(self.used + 12).cast()
+    }
+
     /// A time that puts a record in its true order among all that are stamped here.
     ///
     /// Reading the clock costs as much as finding a stack. A stream that alone has asked since the

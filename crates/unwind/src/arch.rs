@@ -123,20 +123,23 @@ macro_rules! entry_point {
         $(#[$attribute])*
         #[unsafe(naked)]
         $visibility unsafe extern "C-unwind" fn $name($(_: $argument),*) $(-> $result)? {
-            ::core::arch::naked_asm!(
-                ".cfi_startproc",
-                "push rbp",
-                ".cfi_def_cfa_offset 16",
-                concat!("mov ", $crate::entry_point!(@register $($argument),*), ", rsp"),
-                "call {}",
-                "pop rbp",
-                ".cfi_def_cfa_offset 8",
-                "ret",
-                ".cfi_endproc",
-                sym $target,
-            )
+            $crate::entry_point!(@body $crate::entry_point!(@register $($argument),*), $target)
         }
         const _: unsafe extern "C-unwind" fn($($argument,)* &$crate::arch::Caller) $(-> $result)? = $target;
+    };
+    (@body $register:expr, $target:path) => {
+        ::core::arch::naked_asm!(
+            ".cfi_startproc",
+            "push rbp",
+            ".cfi_def_cfa_offset 16",
+            concat!("mov ", $register, ", rsp"),
+            "call {}",
+            "pop rbp",
+            ".cfi_def_cfa_offset 8",
+            "ret",
+            ".cfi_endproc",
+            sym $target,
+        )
     };
     (@register) => { "rdi" };
     (@register $a:ty) => { "rsi" };
@@ -148,14 +151,16 @@ macro_rules! entry_point {
 
 /// Calls `function` with a [`Caller`] that stands for the place of this call.
 #[inline(always)]
-pub fn with_caller(mut function: impl FnMut(&Caller)) {
-    type Function<'a> = &'a mut dyn FnMut(&Caller);
-    extern "C-unwind" fn call(function: &mut Function, caller: &Caller) {
+pub fn with_caller<F: FnMut(&Caller)>(mut function: F) {
+    extern "C-unwind" fn call<F: FnMut(&Caller)>(function: &mut F, caller: &Caller) {
         function(caller);
     }
-    entry_point!(fn enter(&mut Function) = call);
+    #[unsafe(naked)]
+    unsafe extern "C-unwind" fn enter<F: FnMut(&Caller)>(function: &mut F) {
+        entry_point!(@body "rsi", call::<F>)
+    }
     // SAFETY: the arguments are those that `call` takes.
-    unsafe { enter(&mut (&mut function as Function)) }
+    unsafe { enter(&mut function) }
 }
 
 /// Calls `function` on another stack.
@@ -181,12 +186,13 @@ pub unsafe fn on_stack(top: *mut u8, mut function: &mut dyn FnMut()) {
     unsafe { switch(&mut function, top) }
 }
 
-/// Defines a function that gives the address of a zeroed `$slot` of the current thread.
+/// Defines a function that gives the current thread's `$slot`, which begins as zeros and is not `Sync`.
 ///
 /// It uses the initial-exec model: one instruction, and no `__tls_get_addr`, which may allocate.
+/// By `unsafe` the user promises that zeros are a valid `$slot`.
 #[macro_export]
 macro_rules! thread_slot {
-    ($(#[$attribute:meta])* fn $name:ident() -> *mut $slot:ty) => {
+    ($(#[$attribute:meta])* unsafe $visibility:vis fn $name:ident() -> &$slot:ty) => {
         ::core::arch::global_asm!(
             ".pushsection .tbss,\"awT\",@nobits",
             ".balign 16",
@@ -199,9 +205,10 @@ macro_rules! thread_slot {
 
         $(#[$attribute])*
         #[inline(always)]
-        fn $name() -> *mut $slot {
-            let address;
-            // SAFETY: the first word of a thread's control block is its own address.
+        $visibility fn $name() -> &'static $slot {
+            let address: *const $slot;
+            // SAFETY: the first word of a thread's control block is its own address. The slot lasts
+            // as long as the thread, which alone can use it.
             unsafe {
                 ::core::arch::asm!(
                     "mov {0}, fs:0",
@@ -209,8 +216,8 @@ macro_rules! thread_slot {
                     out(reg) address,
                     options(nostack, readonly, pure),
                 );
+                &*address
             }
-            address
         }
     };
 }
@@ -249,11 +256,27 @@ pub(crate) unsafe fn peek(address: u64) -> u64 {
     value
 }
 
+/// [`peek`] at so many `words` above `base`, in one instruction.
+///
+/// # Safety
+/// The page is readable.
+#[inline(always)]
+pub(crate) unsafe fn peek_above(base: u64, words: u64) -> u64 {
+    let value;
+    // SAFETY: as the caller promises.
+    unsafe {
+        asm!("mov {}, [{} + 8*{}]", lateout(reg) value, in(reg) base, in(reg) words, options(nostack, readonly, pure, preserves_flags));
+    }
+    value
+}
+
 /// Has the cache fetch the line at `address`, which need not be mapped, while other work goes on.
 #[inline(always)]
-pub fn prefetch(address: u64) {
+pub fn prefetch<T>(address: *const T) {
     // SAFETY: the instruction is only a hint, and never faults.
-    unsafe { asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
+    unsafe {
+        asm!("prefetchw [{}]", in(reg) address.addr(), options(nostack, readonly, preserves_flags))
+    };
 }
 
 /// Whether the eight bytes `before` a return address end with a call instruction.

@@ -81,9 +81,9 @@ impl Role {
 /// The role and the name of each call, by CUPTI's id for it. Names do not change with versions.
 pub struct Calls(Vec<Option<(Role, &'static str)>>);
 
-thread_local! {
+emberline_unwind::thread_slot! {
     /// The origin of the call that this thread is in.
-    static ORIGIN: Cell<Origin> = Cell::default();
+    unsafe fn call_origin() -> &Cell<Origin>
 }
 
 fn role(name: &str) -> Option<Role> {
@@ -163,8 +163,8 @@ unsafe fn on_call(tracer: &'static Tracer, role: Role, name: &'static str, call:
         graphs::begin_call();
         match role {
             Role::Launch(_) | Role::Copy(_) | Role::Wait => {
-                let (origin, now) = (gpu::origin(), monotonic());
-                ORIGIN.set(origin);
+                let (now, origin) = (monotonic(), gpu::origin());
+                call_origin().set(origin);
                 // SAFETY: CUPTI gives this word to the subscriber.
                 unsafe { *call.start = now };
                 if role != Role::Wait {
@@ -212,7 +212,7 @@ unsafe fn on_call(tracer: &'static Tracer, role: Role, name: &'static str, call:
                 && start <= end
                 && (role != Role::Copy(false) || end - start > BLOCKING_COPY)
             {
-                gpu::thread_span(SpanKind::Wait, name, ORIGIN.get(), (start, end), 0);
+                gpu::thread_span(SpanKind::Wait, name, call_origin().get(), (start, end), 0);
             }
         }
         // SAFETY: as above.

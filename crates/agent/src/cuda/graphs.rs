@@ -19,17 +19,15 @@ pub struct GraphData {
 
 pub static NODES: LazyLock<Mutex<Recent<u64, Origin>>> = LazyLock::new(Mutex::default);
 
-thread_local! {
-    static HAS_MADE_NODE: Cell<bool> = const { Cell::new(false) };
-}
+emberline_unwind::thread_slot!(unsafe fn has_made_node() -> &Cell<bool>);
 
 pub fn begin_call() {
-    HAS_MADE_NODE.set(false);
+    has_made_node().set(false);
 }
 
 /// Whether this thread's current call went into a graph, and so did nothing yet.
 pub fn call_was_captured() -> bool {
-    HAS_MADE_NODE.get()
+    has_made_node().get()
 }
 
 pub fn node_made(tracer: &Tracer, data: &GraphData, is_clone: bool) {
@@ -38,7 +36,7 @@ pub fn node_made(tracer: &Tracer, data: &GraphData, is_clone: bool) {
         // SAFETY: the node is alive during its callback.
         (unsafe { (tracer.cupti.cuptiGetGraphNodeId)(node, &mut id) } == 0).then_some(id)
     };
-    HAS_MADE_NODE.set(true);
+    has_made_node().set(true);
     let origin = if is_clone {
         id_of(data.original_node).and_then(|id| lock(&NODES).get(&id).copied())
     } else {

@@ -50,7 +50,7 @@ pub fn add(correlation: u32, what: Launched, origin: Origin, time: Time) {
     let launch = Launch { what, origin, time, is_awaited, is_counted: false, is_replayed: false };
     let mut fresh = lock(&FRESH);
     fresh.push((correlation, launch));
-    emberline_unwind::arch::prefetch(fresh.as_ptr_range().end.addr() as u64 + 128);
+    emberline_unwind::arch::prefetch(fresh.as_ptr_range().end.wrapping_byte_add(128));
     let is_full = fresh.len() >= MOST_FRESH;
     drop(fresh);
     if is_full {

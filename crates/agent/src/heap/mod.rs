@@ -78,19 +78,12 @@ impl<'a> Call<'a> {
             #[inline(always)]
             |stream| {
                 let is_counted = !self.state.is_own_work.get() && !stream.region.is_paused();
-                let stack = if is_counted && step != Step::MoveFrom {
-                    stream.capture(self.caller)
-                } else {
-                    0
-                };
                 if is_counted || step != Step::Allocate {
-                    stream.send_memory(MemoryCall {
-                        step,
-                        pool: self.pool,
-                        stack,
-                        address: address as u64,
-                        size: size as u64,
-                    });
+                    let (address, size) = (address as u64, size as u64);
+                    stream.send_memory(
+                        MemoryCall { step, pool: self.pool, stack: 0, address, size },
+                        (is_counted && step != Step::MoveFrom).then_some(self.caller),
+                    );
                 }
             },
         );

@@ -50,6 +50,18 @@ fn check(version: &str) {
     assert_near(recorded.folded("heap-peak").under(&hoard) as f64, 21.4e6, 1e5, "the peak");
     assert!(recorded.folded("heap-allocations").under(&hoard) > 10_000);
     check_random_paths(&lab, &python);
+    check_reused_code(&lab, &python);
+}
+
+/// A frame may be just like an earlier one, and yet run another function.
+fn check_reused_code(lab: &Lab, python: &str) {
+    std::fs::copy(workload("python_reuse.py"), lab.path("reuse.py")).unwrap();
+    let recorded = lab.record(&["--heap", "env", "PYTHONMALLOC=pymalloc", python, "reuse.py"]);
+    assert!(text(&recorded.output.stdout).trim().parse::<u32>().unwrap() < 10);
+    let folded = recorded.folded("heap-bytes");
+    for number in 0..50 {
+        assert_eq!(folded.under(&[&format!("f{number} (*")]) / 1000, 1000 + number, "{folded}");
+    }
 }
 
 /// Each stack is made from the one before it, so any slip would show as a path that never ran.

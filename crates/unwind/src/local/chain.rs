@@ -14,8 +14,8 @@ const NEAR: usize = 16;
 pub(super) struct Chain {
     /// From the outermost, each with the hash of all up to it.
     links: PageVec<(Link, u64)>,
-    /// From the innermost.
-    fresh: PageVec<Link>,
+    /// From the innermost, each with its summary.
+    fresh: PageVec<(Link, u64)>,
     unchanged: usize,
 }
 
@@ -70,8 +70,8 @@ impl Chain {
         self.links.truncate(kept);
         self.unchanged = self.unchanged.min(kept);
         let mut hash = self.links.last().map_or(0, |&(_, hash)| hash);
-        self.links.extend(self.fresh.iter().rev().map(|&link| {
-            hash = mix(hash, link.summary());
+        self.links.extend(self.fresh.iter().rev().map(|&(link, summary)| {
+            hash = mix(hash, summary);
             (link, hash)
         }));
         hash
@@ -97,8 +97,8 @@ impl Chain {
                     None => return Some(count),
                 }
             }
-            let link = python.link(frame, memory)?;
-            self.fresh.push(link)?;
+            let (link, summary) = python.link(frame, memory)?;
+            self.fresh.push((link, summary))?;
             frame = link.previous;
         }
         None

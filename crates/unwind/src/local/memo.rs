@@ -9,13 +9,14 @@
 //! walk. So only recent shapes are kept, close together, each with the stack that it last stood for.
 
 use super::measure::{KEYS, LANES, MOST_READS, Measure, Ruler, floor};
-use crate::arch::peek;
+use crate::arch::{peek_above, prefetch};
 use crate::pages::{PageBox, PageMap, mix};
 use crate::walk::Read;
 
 const GUESSES: usize = 1 << 15;
 /// A new shape overwrites those that began this many words before it.
 const RING_WORDS: u32 = 1 << 16;
+const USUAL_SHAPE_WORDS: usize = 32;
 const MOST_SHAPE_WORDS: u32 = (HEAD_WORDS + MOST_READS / LANES) as u32;
 
 /// A shape's words are these, and then one for each group of slots. A slot is its distance in words
@@ -23,7 +24,9 @@ const MOST_SHAPE_WORDS: u32 = (HEAD_WORDS + MOST_READS / LANES) as u32;
 const SIGNATURE: usize = 0;
 const LATEST_SUM: usize = 1;
 const LATEST_ID: usize = 2;
-const HEAD_WORDS: usize = 3;
+/// The stack that came next: half of its hash, above its place in the guesses and in the ring.
+const SEQUEL: usize = 3;
+const HEAD_WORDS: usize = 4;
 /// Set beside the id once a second stack has had the shape.
 const IS_SHARED: u64 = 1 << 32;
 
@@ -38,8 +41,11 @@ pub(crate) struct Memo {
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Recent {
-    /// The signature of the latest stack.
-    previous: u64,
+    /// The latest stack, and its place in `guesses`.
+    previous: Measure,
+    circumstance: usize,
+    /// The shape from which we last looked ahead.
+    looked_from: u32,
     /// A shape is known by the count of words that were written before it.
     written: u32,
     /// The shape that last came in some circumstance.
@@ -64,6 +70,7 @@ impl Memo {
         let (depth, recent) = (self.ruler.depth(slot), self.recent.as_mut()?);
         let [after_previous, _] = recent.circumstances(slot, value);
         let guess = recent.guesses[after_previous];
+        recent.circumstance = after_previous;
         let id = recent.try_shape(guess, slot, depth, python, &self.ids);
         id.or_else(|| self.find_again(slot, value, python))
     }
@@ -106,6 +113,24 @@ impl Memo {
         self.ids.entry(hash, unused.into()).map_or(unused, |entry| *entry as u32)
     }
 
+    /// Notes that the latest stack followed the one before, and has the cache fetch what is needed to
+    /// find the one that followed it last time.
+    #[inline(always)]
+    pub fn look_ahead(&mut self) -> Option<()> {
+        let recent = &mut **self.recent.as_mut()?;
+        let (circumstance, hash) = (recent.circumstance % GUESSES, recent.previous.hash());
+        let shape = recent.guesses[circumstance];
+        let before = std::mem::replace(&mut recent.looked_from, shape);
+        recent.words(before)?[SEQUEL] =
+            hash << 32 | (circumstance as u64) << 16 | u64::from(shape % RING_WORDS);
+        let sequel = recent.words(shape)?[SEQUEL];
+        prefetch(&recent.guesses[(sequel >> 16) as usize % GUESSES]);
+        let words = &recent.ring[(sequel as u32 % RING_WORDS) as usize..][..USUAL_SHAPE_WORDS];
+        words.iter().step_by(8).for_each(|word| prefetch(word));
+        prefetch(self.ids.place(sequel >> 32));
+        Some(())
+    }
+
     pub fn is_full(&self) -> bool {
         self.ids.len() >= super::MOST_STACKS
             || self.recent.as_ref().is_some_and(|recent| recent.written >= u32::MAX / 2)
@@ -122,7 +147,7 @@ impl Recent {
     #[inline(always)]
     fn circumstances(&self, slot: u64, value: u64) -> [usize; 2] {
         let call = (slot ^ value.rotate_left(17)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        [call ^ self.previous, call].map(|hash| (hash >> (64 - GUESSES.ilog2())) as usize)
+        [call ^ self.previous.signature, call].map(|hash| (hash >> (64 - GUESSES.ilog2())) as usize)
     }
 
     /// The words from the start of a shape, unless it has been overwritten.
@@ -153,7 +178,7 @@ impl Recent {
             let group = unsafe { &*std::ptr::from_ref(group).cast::<[u16; LANES]>() };
             let products = std::array::from_fn::<_, LANES, _>(|lane| {
                 // SAFETY: the slot lies on this thread's own stack, between the caller and the root.
-                let value = unsafe { peek(floor.wrapping_add(8 * u64::from(group[lane]))) };
+                let value = unsafe { peek_above(floor, group[lane].into()) };
                 value.wrapping_mul(keys[lane])
             });
             sum = sum.wrapping_add(products.into_iter().fold(0, u64::wrapping_add));
@@ -163,7 +188,7 @@ impl Recent {
             latest if latest & IS_SHARED == 0 => return None,
             _ => ids.get(Measure { signature, sum }.hash())?,
         };
-        self.previous = signature;
+        self.previous = Measure { signature, sum };
         Some(id as u32)
     }
 
@@ -179,9 +204,9 @@ impl Recent {
             }
             Some(shape)
         });
-        let shape = known.unwrap_or_else(|| self.add([signature, sum, id.into()], reads));
+        let shape = known.unwrap_or_else(|| self.add([signature, sum, id.into(), 0], reads));
         circumstances.into_iter().for_each(|circumstance| self.guesses[circumstance] = shape);
-        self.previous = signature;
+        self.previous = measure;
         shape
     }
 

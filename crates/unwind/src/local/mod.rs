@@ -1,6 +1,7 @@
 //! Captures the current thread's stack, in a hook or a signal handler.
 
 mod chain;
+mod code_deaths;
 mod definition;
 mod measure;
 mod memo;
@@ -116,6 +117,13 @@ impl Unwinder {
             return id;
         }
         self.capture_anew(caller, python, sink)
+    }
+
+    /// Speeds up the next [`capture`](Self::capture), if stacks come in the same order again and again
+    /// and so far apart that the cache has lost them. It is to be called after each.
+    #[inline(always)]
+    pub fn look_ahead(&mut self) {
+        self.memo.look_ahead();
     }
 
     /// The stack of the code that a signal interrupted. Its id holds until the next call.

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
 use super::chain::Chain;
+use super::code_deaths;
 use super::definition::{Part, Source};
 use super::memory::OwnMemory;
 use super::{FrameWord, Sink};
@@ -44,6 +45,8 @@ pub fn find_python(symbol: impl Fn(&CStr) -> *mut c_void) -> Option<Result<Runti
         let interpreter = Interpreter::new(runtime, &mut OwnMemory::default())?;
         let thread_state = address(c"PyGILState_GetThisThreadState")?;
         let is_finalizing = address(c"Py_IsFinalizing").or_else(|| address(c"_Py_IsFinalizing"))?;
+        // SAFETY: that is the type of code objects.
+        unsafe { code_deaths::watch(runtime.code_type) }?;
         // SAFETY: those are the functions' types.
         PYTHON.get_or_init(|| unsafe {
             let thread_state = std::mem::transmute::<u64, extern "C" fn() -> u64>(thread_state);
@@ -67,6 +70,8 @@ impl OwnPython {
 pub(super) struct PythonFrames {
     memory: OwnMemory,
     chain: Chain,
+    /// The count of freed code objects when the chain was read.
+    code_deaths: u64,
     names: Names,
     items: PageVec<Item<Part>>,
 }
@@ -94,6 +99,10 @@ impl PythonFrames {
 
     #[inline(never)]
     fn follow(&mut self, python: &OwnPython) -> u64 {
+        if self.code_deaths != code_deaths::count() {
+            self.code_deaths = code_deaths::count();
+            self.chain.clear();
+        }
         let (interpreter, memory) = (&python.interpreter, &mut self.memory);
         let innermost =
             python.current_thread().and_then(|thread| interpreter.innermost(thread, memory));
@@ -107,7 +116,7 @@ impl PythonFrames {
 
     /// The frames of the latest [`refresh`](Self::refresh), from the innermost, but for so many `callers`.
     pub fn read(&mut self, callers: usize, sink: &mut impl Sink) -> &[Item<Part>] {
-        let Self { memory, chain, names, items } = self;
+        let Self { memory, chain, names, items, .. } = self;
         items.clear();
         if let Some(python) = PYTHON.get()
             && let Some(thread) = python.current_thread()
