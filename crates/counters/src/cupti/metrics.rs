@@ -1,5 +1,7 @@
 //! Which of NVIDIA's metrics give each counter.
 
+use emberline_capture::Unit;
+
 use super::host::Config;
 use super::{Chip, Method, Refusal};
 use crate::names::{self, Counter};
@@ -64,10 +66,7 @@ pub struct Plan {
     /// The metrics that give them. With [`Method::Exact`], the first is the duration.
     pub(super) metrics: Vec<String>,
     pub(super) config: Config,
-    /// For each counter, the metrics whose greatest it is.
-    parts: Vec<Vec<usize>>,
-    /// A sampled occupancy is over all time, and is divided by the active time: their positions.
-    occupancy: Option<(usize, usize)>,
+    pub(super) formula: Formula,
 }
 
 impl Plan {
@@ -110,34 +109,54 @@ impl Plan {
         if counters.is_empty() {
             return Err(Refusal::Nothing);
         }
-        Ok(Self {
-            counters,
-            left_out,
-            config: chip.configure(&metrics)?,
-            metrics,
-            parts,
-            occupancy,
-        })
+        let is_share = |&at: &usize| {
+            names::common().any(|it| it.name == counters[at].name && it.unit == Unit::Percent)
+        };
+        let shares = (0..counters.len()).filter(is_share).collect();
+        let formula = Formula { parts, occupancy, shares };
+        Ok(Self { counters, left_out, config: chip.configure(&metrics)?, metrics, formula })
     }
 
     /// How many passes it takes.
     pub fn passes(&self) -> u32 {
         self.config.passes
     }
+}
 
-    /// What turns the values of its metrics into those of its counters.
-    pub(super) fn formula(&self) -> impl Fn(&[f64]) -> Vec<f64> + Send + use<> {
-        let (parts, occupancy) = (self.parts.clone(), self.occupancy);
-        move |metrics| {
-            let greatest = |parts: &Vec<usize>| {
-                parts.iter().map(|&part| metrics[part]).fold(f64::NAN, f64::max)
-            };
-            let mut values: Vec<f64> = parts.iter().map(greatest).collect();
-            if let Some((position, active)) = occupancy.filter(|&(_, active)| metrics[active] > 0.0)
-            {
-                values[position] = (100.0 * values[position] / metrics[active]).min(100.0);
-            }
-            values
+/// Turns the values of a plan's metrics into those of its counters.
+#[derive(Clone)]
+pub(super) struct Formula {
+    /// For each counter, the metrics whose greatest it is.
+    parts: Vec<Vec<usize>>,
+    /// A sampled occupancy is over all time, and is divided by the active time: their positions.
+    occupancy: Option<(usize, usize)>,
+    /// The positions of the common counters that are a share of some whole.
+    shares: Vec<usize>,
+}
+
+impl Formula {
+    pub fn apply(&self, metrics: &[f64]) -> Vec<f64> {
+        let greatest =
+            |parts: &Vec<usize>| parts.iter().map(|&part| metrics[part]).fold(f64::NAN, f64::max);
+        let mut values: Vec<f64> = self.parts.iter().map(greatest).collect();
+        if let Some((position, active)) = self.occupancy.filter(|&(_, at)| metrics[at] > 0.0) {
+            values[position] *= 100.0 / metrics[active];
         }
+        // A part and its whole can be counted in different passes, or at slightly different moments.
+        self.shares.iter().for_each(|&at| values[at] = values[at].clamp(0.0, 100.0));
+        values
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_is_never_more_than_its_whole_and_an_unknown_one_stays_unknown() {
+        let parts = vec![vec![0], vec![1], vec![2, 3], vec![4]];
+        let formula = Formula { parts, occupancy: Some((3, 2)), shares: vec![1, 2, 3] };
+        assert_eq!(formula.apply(&[107.0, 107.0, 50.0, 70.0, 20.0]), [107.0, 100.0, 70.0, 40.0]);
+        assert!(formula.apply(&[f64::NAN; 5]).iter().all(|value| value.is_nan()));
     }
 }

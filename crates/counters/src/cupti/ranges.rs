@@ -126,7 +126,7 @@ impl RangeProfiler {
 
     /// The sample's kernels in order, after its last pass.
     pub fn read(&mut self) -> Result<Vec<Reading>, Refusal> {
-        let formula = self.plan.formula();
+        let formula = &self.plan.formula;
         // SAFETY: the data is the image that CUPTI has been given.
         unsafe {
             self.cupti.call(Decode { profiler: self.handle, dropped: 0 })?;
@@ -138,7 +138,7 @@ impl RangeProfiler {
             let metrics = (0..count).map(|index| self.plan.config.evaluate(&self.data, index));
             metrics
                 .map(|metrics| {
-                    metrics.map(|all| Reading { duration: all[0], values: formula(&all) })
+                    metrics.map(|all| Reading { duration: all[0], values: formula.apply(&all) })
                 })
                 .collect()
         }

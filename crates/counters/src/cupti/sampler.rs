@@ -71,7 +71,8 @@ pub fn start(
     let start_one = |(device, ordinal): (super::Device, u32)| {
         let mut sampler = Sampler::new(cupti, ordinal, names)?;
         sampler.start()?;
-        let Plan { counters, left_out, metrics, .. } = &sampler.plan;
+        let Plan { counters, left_out, metrics, formula, .. } = &sampler.plan;
+        let formula = formula.clone();
         Ok(Gpu {
             name: device.name,
             uuid: device.uuid,
@@ -79,7 +80,7 @@ pub fn start(
             counters: counters.clone(),
             left_out: left_out.clone(),
             scalings: metrics.iter().map(|metric| scaling(metric)).collect(),
-            formula: Box::new(sampler.plan.formula()),
+            formula: Box::new(move |metrics| formula.apply(metrics)),
             source: Some(Box::new(sampler)),
         })
     };

@@ -266,7 +266,7 @@ impl Gpu {
             let shaken: Vec<_> = values
                 .iter()
                 .zip(estimated)
-                .map(|(&value, is)| if is { value * 0.9 + 1e-6 } else { value })
+                .map(|(&value, is)| if is { value * 0.01 + 1e-6 } else { value })
                 .collect();
             let [values, nested, shaken] =
                 [values, nested, shaken].map(|metrics| (about.formula)(&metrics));
