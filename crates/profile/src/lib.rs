@@ -8,6 +8,8 @@
 #![forbid(unsafe_code)]
 
 pub mod activity;
+mod ahead;
+mod ancestry;
 pub mod diff;
 pub mod frames;
 mod hotspots;

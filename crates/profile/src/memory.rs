@@ -10,6 +10,7 @@ use emberline_capture::{
 };
 use foldhash::HashMap;
 
+use crate::ahead::visit_blocks;
 use crate::{Measure, Selection};
 
 /// A value for each [`Measure`].
@@ -89,16 +90,15 @@ impl Slicer {
 impl Selection<'_> {
     /// Visits the rows of the selected processes before `end`, whatever their thread.
     fn memory_rows(&self, end: Time, mut visit: impl FnMut(&Pool, &MemoryChange)) {
-        let mut rows = Vec::new();
-        for block in self.profile.capture.memory.iter().filter(|block| block.first < end) {
-            block.decode_into(&mut rows);
+        let blocks = self.profile.capture.memory.iter().filter(|block| block.first < end);
+        visit_blocks(&Vec::from_iter(blocks), |rows| {
             for row in rows.iter().filter(|row| row.time < end) {
                 let pool = &self.tables.pools[row.pool];
                 if self.has_process(pool.process) {
                     visit(pool, row);
                 }
             }
-        }
+        });
     }
 
     /// Visits the slices of `groups` sums of pools, up to the end of the selected time.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use emberline_capture::{FrameKind, Id, StackId, Trie};
+use emberline_capture::{FrameKind, StackId, Trie};
 
 use crate::inversion::{Links, invert};
 use crate::values::Values;
@@ -74,27 +74,27 @@ impl<'a> CallTree<'a> {
 
     /// The same from `weights` that have been read before.
     pub fn of_weights(weights: &Weights<'a>, options: TreeOptions) -> Self {
-        let &Weights { tables, metrics, all: ref sums } = weights;
+        let &Weights { tables, metrics, all: ref sums, ref ancestry } = weights;
         let mut labels = Labels::new(tables, options.grouping);
         let root = (NodeId::ROOT, labels.plain("all"));
         let mut tree = Nodes { links: vec![root], ids: Trie::new(root.1) };
         let mut weights = Vec::with_capacity(sums.len());
-        // The node of each stack, valid for the group whose number is beside it. Plain zeros take no
-        // memory until they are written.
-        let mut known = vec![(0u32, 0u32); tables.stacks.len()];
+        // The node of each stack, valid for the group whose number is beside it.
+        let mut known = vec![(0u32, 0u32); ancestry.len()];
+        let at = |stack| ancestry.position(stack);
         let mut unknown = Vec::new();
         for (group, number) in
             sums.chunk_by(|a, b| (a.process, a.has_python) == (b.process, b.has_python)).zip(1..)
         {
             let process = labels.plain(&tables.names[group[0].process]);
             let hides = group[0].has_python && !options.interpreter_frames;
-            known[StackId::ROOT.index()] = (number, tree.child(NodeId::ROOT, process).0);
+            known[at(StackId::ROOT)] = (number, tree.child(NodeId::ROOT, process).0);
             for &Weight { mut stack, metric, sum, .. } in group {
-                while known[stack.index()].0 != number {
+                while known[at(stack)].0 != number {
                     unknown.push(stack);
                     stack = tables.stacks[stack].parent;
                 }
-                let mut node = NodeId(known[stack.index()].1);
+                let mut node = NodeId(known[at(stack)].1);
                 while let Some(stack) = unknown.pop() {
                     let frame = tables.stacks[stack].frame;
                     let is_hidden = match tables.frames[frame].kind {
@@ -108,7 +108,7 @@ impl<'a> CallTree<'a> {
                             .iter()
                             .fold(node, |node, &label| tree.child(node, label));
                     }
-                    known[stack.index()] = (number, node.0);
+                    known[at(stack)] = (number, node.0);
                 }
                 weights.push((node, metric, sum));
             }

@@ -3,6 +3,7 @@
 use emberline_capture::{FrameKind, Id, NameId, StackId, Tables};
 use foldhash::HashMap;
 
+use crate::ancestry::Ancestry;
 use crate::{Metric, Selection};
 
 /// One stack's sum of one metric, over the processes of one name.
@@ -21,17 +22,20 @@ pub struct Weights<'a> {
     pub(crate) metrics: usize,
     /// Those that are not 0, in order.
     pub(crate) all: Vec<Weight>,
+    /// Their stacks.
+    pub(crate) ancestry: Ancestry,
 }
 
-/// For each stack, whether it has a Python frame. Empty if none has.
-fn with_python(tables: &Tables) -> Vec<bool> {
+/// For each of the stacks, whether it has a Python frame. Empty if none has.
+fn with_python(tables: &Tables, ancestry: &Ancestry) -> Vec<bool> {
     if !tables.frames.rows().iter().any(|frame| frame.kind == FrameKind::Python) {
         return Vec::new();
     }
     let mut found = vec![false];
-    for stack in &tables.stacks.rows()[1..] {
+    for stack in ancestry.stacks().skip(1).map(|id| tables.stacks[id]) {
         found.push(
-            found[stack.parent.index()] || tables.frames[stack.frame].kind == FrameKind::Python,
+            found[ancestry.position(stack.parent)]
+                || tables.frames[stack.frame].kind == FrameKind::Python,
         );
     }
     found
@@ -55,20 +59,25 @@ impl<'a> Weights<'a> {
                 }));
             sums[first + metric] = sums[first + metric].saturating_add(weight);
         });
-        let (python, mut all) = (with_python(tables), Vec::new());
+        let mut all = Vec::new();
         for ((process, stack), first) in positions {
-            let has_python = python.get(stack.index()) == Some(&true);
             let positive =
                 sums[first..first + metrics.len()].iter().zip(0..).filter(|&(&sum, _)| sum > 0);
             all.extend(positive.map(|(&sum, metric)| Weight {
                 process,
-                has_python,
+                has_python: false,
                 stack,
                 metric,
                 sum: sum as u64,
             }));
         }
         all.sort_unstable();
-        Self { tables, metrics: metrics.len(), all }
+        let ancestry = Ancestry::of(tables, all.iter().map(|weight| weight.stack));
+        let python = with_python(tables, &ancestry);
+        if !python.is_empty() {
+            all.iter_mut().for_each(|it| it.has_python = python[ancestry.position(it.stack)]);
+            all.sort_by_key(|weight| (weight.process, weight.has_python));
+        }
+        Self { tables, metrics: metrics.len(), all, ancestry }
     }
 }

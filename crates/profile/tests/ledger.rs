@@ -97,6 +97,29 @@ cases! {
 }
 
 #[test]
+fn the_peak_is_found_among_any_number_of_blocks() {
+    for slices in [3, 8, 9, 50] {
+        let mut builder = Builder::new();
+        let (mut ledger, pool) = ledger(&mut builder, PoolKind::Heap, Addressing::Exact);
+        let mut calls = Calls::default();
+        // Each slice replaces the only live block, and is written by itself. The third's is the largest.
+        for slice in 1..=slices {
+            let book = &mut ledger.book(pool);
+            let by = book.account(builder.thread, builder.stack(&format!("main;f{slice}")));
+            book.release(&mut calls, Some(by), 64, 0);
+            book.allocate(&mut calls, by, 64, if slice == 3 { 1000 } else { slice });
+            ledger.begin_slice(1 + slice, &mut builder.writer);
+            builder.writer.flush();
+        }
+        let profile = builder.finish();
+        assert_eq!(profile.capture.memory.len() as u64, slices);
+        let figures = |measure| by_stack(&profile.all(), PoolKind::Heap, measure);
+        assert_eq!(figures(Measure::Peak), map([("main;f3", 1000)]));
+        assert_eq!(figures(Measure::Allocations).len() as u64, slices);
+    }
+}
+
+#[test]
 fn pages_are_released_in_parts_and_replaced() {
     const PAGE: u64 = 4096;
     let mut builder = Builder::new();
