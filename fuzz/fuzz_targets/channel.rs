@@ -6,7 +6,7 @@ mod support;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use emberline_channel::{Clock, ImageId, Message, Receiver, Region, Sender, Ticks};
+use emberline_channel::{Clock, ImageId, MemoryCall, Message, Receiver, Region, Sender, Ticks};
 
 libfuzzer_sys::fuzz_target!(|changes: &[u8]| {
     let words: Vec<_> = (0..Region::words(8, 32)).map(|_| AtomicU64::new(0)).collect();
@@ -15,7 +15,9 @@ libfuzzer_sys::fuzz_target!(|changes: &[u8]| {
         let mut sender = Sender::new(region, ImageId(image));
         sender.message(Ticks(1), &Message::Note(&"a long note ".repeat(9)));
         sender.stack(Ticks(2), 2, 0, 1..9);
-        (3..9).for_each(|time| sender.memory(Ticks(time), support::allocation(time)));
+        (9..18).for_each(|at| {
+            sender.memory(Ticks(at / 3), MemoryCall { size: at, ..support::allocation(at) })
+        });
     }
     for &[low, high, ref value @ ..] in changes.as_chunks::<10>().0 {
         let at = usize::from(u16::from_le_bytes([low, high])) % words.len();

@@ -23,12 +23,14 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    /// `message` is what its stream has sent so far of a message. `None` if the record makes no sense.
+    /// `message` is what its stream has sent so far of a message, and `call_time` when it made its latest
+    /// memory call. `None` if the record makes no sense.
     #[inline(always)]
     pub fn take(
         &mut self,
         record: Record,
         message: &mut Vec<u8>,
+        call_time: &mut Ticks,
         to: &mut impl Handler,
     ) -> Option<()> {
         const STEPS: [Step; 4] = [Step::Allocate, Step::Release, Step::MoveFrom, Step::MoveTo];
@@ -40,15 +42,36 @@ impl Inbox {
             (record.payload.first()?.load(Relaxed), record.payload.last()?.load(Relaxed));
         let size = if record.payload.len() > 1 { last } else { 0 };
         let (pool, stack) = (PoolTag(record.head.detail()), record.head.argument());
+        *call_time = record.time;
         self.calls.push((
             record.stream,
             record.time,
             MemoryCall { step, pool, stack, address, size },
         ));
-        if self.calls.len() == BATCH {
+        if self.calls.len() >= BATCH {
             self.hand_over(to);
         }
         Some(())
+    }
+
+    /// Takes the brief records that `words` begin with, and gives the rest.
+    #[inline(always)]
+    pub fn take_brief<'a>(
+        &mut self,
+        stream: usize,
+        time: Ticks,
+        words: &'a [Word],
+        to: &mut impl Handler,
+    ) -> &'a [Word] {
+        let records = words.as_chunks().0;
+        let head = |[head, _]: &[Word; 2]| Head(head.load(Relaxed));
+        let count = records.iter().take_while(|record| head(record).is_brief()).count();
+        let call = |record| (stream, time, head(record).call(record[1].load(Relaxed)));
+        self.calls.extend(records[..count].iter().map(call));
+        if self.calls.len() >= BATCH {
+            self.hand_over(to);
+        }
+        &words[2 * count..]
     }
 
     #[inline(never)]

@@ -11,6 +11,9 @@
 //! record   | argument << 32 | detail << 20 | words << 8 | kind
 //!          | ticks
 //!          | payload ...
+//!
+//! brief    | stack << 32 | size << 8 | kind    a heap call at the time of the stream's previous call
+//!          | address
 //! ```
 //!
 //! A sender claims the lowest free chunk, so that few pages are ever touched, and closes it when it
@@ -23,7 +26,7 @@ pub(crate) use loom::sync::atomic::AtomicU64 as Word;
 pub(crate) use std::sync::atomic::AtomicU64 as Word;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::ImageId;
+use crate::{ImageId, MemoryCall, PoolTag, Step};
 
 /// The control words.
 #[derive(Clone, Copy)]
@@ -67,6 +70,9 @@ pub(crate) mod kind {
     pub const MESSAGE: u8 = 6;
     /// One more piece of GPU work is outstanding.
     pub const LAUNCH: u8 = 7;
+    /// Those of brief records.
+    pub const BRIEF_ALLOCATE: u8 = 8;
+    pub const BRIEF_RELEASE: u8 = 9;
 }
 
 /// A record's first word.
@@ -78,6 +84,31 @@ impl Head {
     pub fn new(kind: u8, words: usize, detail: u16, argument: u32) -> Self {
         let low = u64::from(detail & 0xfff) << 20 | (words as u64) << 8 | u64::from(kind);
         Self(u64::from(argument) << 32 | low)
+    }
+
+    /// That of a brief record, if `call` can be one.
+    #[inline(always)]
+    pub fn brief(call: MemoryCall) -> Option<Self> {
+        let kind = match call.step {
+            Step::Allocate => kind::BRIEF_ALLOCATE,
+            Step::Release => kind::BRIEF_RELEASE,
+            Step::MoveFrom | Step::MoveTo => return None,
+        };
+        (call.pool == PoolTag::HEAP && call.size < 1 << 24 && call.address != 0)
+            .then(|| Self(u64::from(call.stack) << 32 | call.size << 8 | u64::from(kind)))
+    }
+
+    #[inline(always)]
+    pub fn is_brief(self) -> bool {
+        matches!(self.kind(), kind::BRIEF_ALLOCATE | kind::BRIEF_RELEASE)
+    }
+
+    /// The call of a brief record.
+    #[inline(always)]
+    pub fn call(self, address: u64) -> MemoryCall {
+        let step = if self.kind() == kind::BRIEF_ALLOCATE { Step::Allocate } else { Step::Release };
+        let size = u64::from(self.0 as u32 >> 8);
+        MemoryCall { step, pool: PoolTag::HEAP, stack: self.argument(), address, size }
     }
 
     #[inline]

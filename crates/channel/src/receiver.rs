@@ -41,6 +41,8 @@ struct Stream<'a> {
     unread: &'a [Word],
     is_missing_chunk: bool,
     message: Vec<u8>,
+    /// That of its latest memory call, which brief records share.
+    call_time: Ticks,
 }
 
 /// Reads all streams of a region.
@@ -134,18 +136,19 @@ impl<'a> Receiver<'a> {
     /// The time of the stream's next record, if it has published one.
     #[inline(always)]
     fn next_time(&mut self, number: usize, until: Ticks) -> Option<Ticks> {
-        let word = match self.streams[number].as_ref()?.unread {
-            [_, time, ..] => time,
-            _ => self.refill(number)?,
-        };
+        if self.streams[number].as_ref()?.unread.len() < 2 {
+            self.refill(number)?;
+        }
+        let stream = self.streams[number].as_ref()?;
+        let [head, second] = stream.unread.first_chunk()?.each_ref().map(|word| word.load(Relaxed));
+        let time = if Head(head).is_brief() { stream.call_time } else { Ticks(second) };
         // A stamp from the future would block its stream, and in the end the program, for ever.
-        let time = Ticks(word.load(Relaxed));
         Some(if time > until && time > self.clock.now() { until } else { time })
     }
 
-    /// Looks for more in the stream's chunk, or moves on to its next. Gives the next record's time.
+    /// Looks for more in the stream's chunk, or moves on to its next.
     #[inline(never)]
-    fn refill(&mut self, number: usize) -> Option<&'a Word> {
+    fn refill(&mut self, number: usize) -> Option<()> {
         let stream = self.streams[number].as_mut()?;
         loop {
             // A search can pass over a chunk just before it is claimed, and yet find its successor.
@@ -157,9 +160,9 @@ impl<'a> Receiver<'a> {
             let chunk = self.region.chunk(index);
             let published = chunk[PUBLISHED].load(Acquire);
             let end = chunk.len().min((published & !CLOSED) as usize);
-            if let Some(fresh @ [_, time, ..]) = chunk.get(stream.seen..end) {
+            if let Some(fresh @ [_, _, ..]) = chunk.get(stream.seen..end) {
                 (stream.unread, stream.seen) = (fresh, end);
-                return Some(time);
+                return Some(());
             }
             if published & CLOSED == 0 {
                 return None;
@@ -196,7 +199,7 @@ impl<'a> Receiver<'a> {
             let number = self.unused_numbers.pop().unwrap_or(self.streams.len());
             self.streams.resize_with(self.streams.len().max(number + 1), || None);
             let image = ImageId(chunk[IMAGE].load(Relaxed) as u32);
-            let (chunks, is_missing_chunk, message) = Default::default();
+            let (chunks, is_missing_chunk, message, call_time) = Default::default();
             self.streams[number] = Some(Stream {
                 id,
                 image,
@@ -206,6 +209,7 @@ impl<'a> Receiver<'a> {
                 unread: &[],
                 is_missing_chunk,
                 message,
+                call_time,
             });
             handler.stream(number, id, image);
             number
@@ -223,13 +227,19 @@ impl<'a> Receiver<'a> {
         let mut unread = stream.unread;
         while let [head, time, rest @ ..] = unread {
             let (head, time) = (Head(head.load(Relaxed)), Ticks(time.load(Relaxed)));
+            if head.is_brief() {
+                unread = self.inbox.take_brief(number, stream.call_time, unread, handler);
+                continue;
+            }
             if time > limit && unread.len() < stream.unread.len() {
                 break;
             }
             let parts = rest.split_at_checked(head.words().wrapping_sub(2));
             let record = parts.map(|(payload, _)| Record { stream: number, head, time, payload });
             if record
-                .and_then(|record| self.inbox.take(record, &mut stream.message, handler))
+                .and_then(|record| {
+                    self.inbox.take(record, &mut stream.message, &mut stream.call_time, handler)
+                })
                 .is_none()
             {
                 self.damaged += 1;

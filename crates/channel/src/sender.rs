@@ -27,13 +27,15 @@ pub struct Sender<'a> {
     stopped: bool,
     stamp: Ticks,
     stamp_uses_left: u32,
+    /// That of the latest memory call.
+    call_time: Ticks,
 }
 
 impl<'a> Sender<'a> {
     /// Opens a stream for a thread of `image`.
     pub fn new(region: Region<'a>, image: ImageId) -> Self {
         let stream = region.new_id();
-        let (stamp, stamp_uses_left) = Default::default();
+        let (stamp, stamp_uses_left, call_time) = Default::default();
         Self {
             chunk: &[],
             used: 0,
@@ -44,6 +46,7 @@ impl<'a> Sender<'a> {
             stopped: false,
             stamp,
             stamp_uses_left,
+            call_time,
         }
     }
 
@@ -89,6 +92,11 @@ impl<'a> Sender<'a> {
     /// Sends one step of a memory call.
     #[inline(always)]
     pub fn memory(&mut self, time: Ticks, call: MemoryCall) {
+        if std::mem::replace(&mut self.call_time, time) == time
+            && let Some(head) = Head::brief(call)
+        {
+            return self.write([head.0, call.address], &[]);
+        }
         let head = |kind, words| Head::new(kind, words, call.pool.0, call.stack);
         match call.step {
             crate::Step::Allocate => {
@@ -156,13 +164,18 @@ impl<'a> Sender<'a> {
 
     #[inline(always)]
     fn record(&mut self, head: Head, time: Ticks, payload: &[u64]) {
+        self.write([head.0, time.0], payload);
+    }
+
+    #[inline(always)]
+    fn write(&mut self, [first, second]: [u64; 2], payload: &[u64]) {
         let words = payload.len() + 2;
         if self.used + words > self.chunk.len() && !self.next_chunk() {
             return;
         }
         let record = &self.chunk[self.used..self.used + words];
-        record[0].store(head.0, Relaxed);
-        record[1].store(time.0, Relaxed);
+        record[0].store(first, Relaxed);
+        record[1].store(second, Relaxed);
         record[2..].iter().zip(payload).for_each(|(word, &value)| word.store(value, Relaxed));
         self.used += words;
         self.chunk[PUBLISHED].store(self.used as u64, Release);

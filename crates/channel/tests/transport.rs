@@ -135,6 +135,33 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
+    fn calls_arrive_as_they_were_sent_whether_or_not_they_share_a_time(
+        calls in prop::collection::vec((0..6u8, 0..6usize, 0..5u8, any::<u32>(), 0..4u64, 0..26u32, 0..2u64), 0..200),
+    ) {
+        use Step::*;
+        let words = zeros(64, 32);
+        let region = Region::new(&words, 64, 32, &|| false);
+        let mut senders = [1, 2].map(|image| Sender::new(region, ImageId(image)));
+        let (mut receiver, mut log) = (Receiver::new(region, Clock::Monotonic), Log::default());
+        let (mut time, mut sender, mut sent) = (Ticks(0), 0, Vec::new());
+        for (between, step, pool, stack, address, size_bits, less) in calls {
+            match between {
+                0 => (time.0, sender) = (time.0 + 1, stack as usize % 2),
+                1 => senders[sender].launch(),
+                2 => receiver.drain(time, &mut log),
+                _ => {}
+            }
+            let step = [Allocate, Allocate, Release, Release, MoveFrom, MoveTo][step];
+            let pool = if pool == 0 { PoolTag::MMAP } else { PoolTag::HEAP };
+            let call = MemoryCall { step, pool, stack, address, size: (1 << size_bits) - less };
+            senders[sender].memory(time, call);
+            sent.push((time, call));
+        }
+        receiver.drain(time, &mut log);
+        prop_assert_eq!((log.calls, receiver.damaged_records()), (sent, 0));
+    }
+
+    #[test]
     fn scribbles_neither_crash_nor_hang_the_receiver(
         scribbles in prop::collection::vec((0..Region::words(16, 32), any::<u64>(), 0..64u32), 1..20),
     ) {
@@ -142,7 +169,7 @@ proptest! {
         let region = Region::new(&words, 16, 32, &|| false);
         for image in 1..3 {
             let mut sender = Sender::new(region, ImageId(image));
-            (0..20).for_each(|time| sender.memory(Ticks(time), allocation(time)));
+            (0..20).for_each(|at| sender.memory(Ticks(at / 3), MemoryCall { size: at, ..allocation(at) }));
             sender.message(Ticks(20), &Message::Note("a note"));
         }
         for (at, value, shift) in scribbles {
