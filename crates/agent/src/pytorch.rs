@@ -41,7 +41,7 @@ impl Worker {
         let is_first = self.calls_seen.replace(calls) == 0;
         let has_the_name =
             || rustix::thread::name().is_ok_and(|name| name.to_bytes().starts_with(b"pt_autograd"));
-        if if is_first { has_the_name() } else { self.caller.get().tid != 0 } {
+        if self.caller.get().tid != 0 || (is_first && has_the_name()) {
             let latest = *lock(&BACKWARD);
             let has_moved = self.caller.replace(latest).stack != latest.stack;
             self.is_news.set(self.is_news.get() || has_moved);

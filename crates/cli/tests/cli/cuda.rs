@@ -50,6 +50,27 @@ fn real_records_give_kernels_copies_waits_and_occupancy() {
 }
 
 #[test]
+fn kernels_and_tensors_of_a_backward_pass_hang_under_the_call_that_asked_for_it() {
+    let ((lab, _), tape) = (stand_in("replay"), project("tests/fixtures/cupti-h100.tape"));
+    std::fs::rename(lab.build("cupti/torch.c", &["-shared", "-fPIC"]), lab.path("libtorch.so"))
+        .unwrap();
+    let program = lab.build("cupti/torch.c", &["-DPLAYER", "./libtorch.so", "./libcuda.so.1"]);
+    let recorded = lab.record(&[&program, tape.to_str().unwrap()]);
+    let kernels = recorded.folded("gpu-time");
+    kernels.assert_share(&["main", "first_backward", "launch", "[gpu] *"], 100.0, 0.0);
+    let bytes = recorded.folded("tensor-bytes");
+    let under = [
+        &["main", "activation"][..],
+        &["main", "plain_backward", "gradient"],
+        &["main", "nested_backward", "checkpoint", "gradient"],
+        &["loader", "gradient"],
+        &["main", "loader"],
+    ];
+    assert_eq!(under.map(|frames| bytes.under(frames)), [1000, 10_000, 20_000, 1000, 0], "{bytes}");
+    assert_eq!((bytes.total(), recorded.folded("tensor-peak").total()), (32_000, 1100));
+}
+
+#[test]
 fn a_filter_and_a_limit_choose_kernels() {
     let recorded = replay(&["--kernel", "^fmak", "--max-kernels", "7"], &[]);
     let rows = recorded.csv(&["kernels", "--csv", "--each"]);
