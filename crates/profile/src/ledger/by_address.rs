@@ -4,6 +4,8 @@
 //! calls that are close in time are mostly close in address, so this is a map of the program's pages
 //! at a quarter of their size.
 
+use std::num::NonZeroU32;
+
 use foldhash::HashMap;
 
 use super::AccountId;
@@ -12,8 +14,9 @@ use super::blocks::Block;
 const PAGE_BITS: u32 = 12;
 /// No two of glibc's blocks begin within so many bytes.
 const CELL_BITS: u32 = 5;
+const CELL_BYTES: u64 = 1 << CELL_BITS;
 const CELLS: usize = 1 << (PAGE_BITS - CELL_BITS);
-const MOST_CELL_SIZE: u64 = (1 << (31 - CELL_BITS)) - 1;
+const MOST_CELL_SIZE: u64 = (1 << (32 - CELL_BITS)) - 1;
 /// There are at most so many pages and one for every few live blocks, however sparse the heap is.
 const FIRST_PAGES: usize = 2048;
 const BLOCKS_A_PAGE: usize = 8;
@@ -25,7 +28,7 @@ fn cell_number(address: u64) -> usize {
     (address >> CELL_BITS) as usize % CELLS
 }
 
-/// From the top: the owner in 32 bits, the size, a one, and the address within the cell. 0 is empty.
+/// From the top: the owner in 32 bits, the size, and the address within the cell. 0 is empty.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Cell(u64);
 
@@ -35,24 +38,18 @@ impl Cell {
     fn put(&mut self, address: u64, Block { size, owner }: Block) -> bool {
         let fits = *self == Self::default() && size <= MOST_CELL_SIZE;
         if fits {
-            self.0 = u64::from(owner.0) << 32 | size << (CELL_BITS + 1) | Self::tag(address);
+            self.0 = u64::from(owner.0.get()) << 32 | size << CELL_BITS | (address % CELL_BYTES);
         }
         fits
-    }
-
-    #[inline(always)]
-    fn tag(address: u64) -> u64 {
-        (1 << CELL_BITS) | (address % (1 << CELL_BITS))
     }
 
     /// Removes its block, if that is at `address`.
     #[inline(always)]
     fn take(&mut self, address: u64) -> Option<Block> {
-        (self.0 % (2 << CELL_BITS) == Self::tag(address)).then(|| {
-            let Self(bits) = std::mem::take(self);
-            let size = bits >> (CELL_BITS + 1) & MOST_CELL_SIZE;
-            Block { size, owner: AccountId((bits >> 32) as u32) }
-        })
+        let owner = AccountId(NonZeroU32::new((self.0 >> 32) as u32)?);
+        (self.0 ^ address)
+            .is_multiple_of(CELL_BYTES)
+            .then(|| Block { size: (std::mem::take(self).0 as u32 >> CELL_BITS).into(), owner })
     }
 }
 
@@ -178,7 +175,8 @@ mod tests {
             for step in 0..200_000 {
                 random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
                 let address = 16 + (random >> 40) % (1 + step / 20) * spacing;
-                let block = Block { size: random >> (step % 64), owner: AccountId(step as u32) };
+                let block =
+                    Block { size: random >> (step % 64), owner: AccountId::at(step as usize) };
                 match random >> 20 & 1 {
                     0 => assert_eq!(table.insert(address, block), model.insert(address, block)),
                     _ => assert_eq!(table.remove(address), model.remove(&address)),

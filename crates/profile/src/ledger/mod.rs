@@ -8,13 +8,15 @@ mod accounts;
 mod blocks;
 mod by_address;
 mod halves;
+mod peaks;
 
 pub use accounts::AccountId;
-use accounts::{Accounts, Level};
+use accounts::{Accounts, Row};
 use blocks::{Block, Ranges};
 use by_address::ByAddress;
 use emberline_capture::{Id, Pool, PoolId, PoolKind, StackId, ThreadId, Time, Writer};
 pub use halves::Halves;
+use peaks::Level;
 
 /// Sizes are cut to this, so that no sum overflows.
 const MOST_BYTES: u64 = 1 << 56;
@@ -46,6 +48,8 @@ pub struct Ledger {
     pools: Vec<PoolState>,
     kinds: [Level; PoolKind::ALL.len()],
     in_slice: Vec<PoolId>,
+    /// The pool that was opened last, whose run of changes has yet to be ended.
+    open: Option<PoolId>,
     slice_start: Time,
 }
 
@@ -67,7 +71,6 @@ struct Moving {
 /// One pool, open for calls.
 pub struct Book<'a> {
     pool: &'a mut PoolState,
-    kind: &'a mut Level,
 }
 
 impl Ledger {
@@ -89,24 +92,36 @@ impl Ledger {
     /// Opens `pool` for calls in the current slice.
     #[inline(always)]
     pub fn book(&mut self, id: PoolId) -> Book<'_> {
+        self.end_run();
+        self.open = Some(id);
         let pool = &mut self.pools[id.index()];
         if !pool.is_in_slice {
             pool.is_in_slice = true;
             self.in_slice.push(id);
         }
-        Book { kind: &mut self.kinds[pool.kind as usize], pool }
+        pool.accounts.begin_run(&self.kinds[pool.kind as usize]);
+        Book { pool }
+    }
+
+    #[inline(always)]
+    fn end_run(&mut self) {
+        if let Some(id) = self.open.take() {
+            let pool = &mut self.pools[id.index()];
+            pool.accounts.end_run(&mut self.kinds[pool.kind as usize]);
+        }
     }
 
     /// Says that a pool's process has ended. Its blocks stay leaked, but are no longer live.
     pub fn end_pool(&mut self, id: PoolId) {
         let book = self.book(id);
-        book.pool.accounts.abandon_all(book.kind);
+        book.pool.accounts.abandon_all();
         (book.pool.by_address, book.pool.ranges) = Default::default();
         book.pool.has_ended = true;
     }
 
     /// Writes the current slice, and begins the next. Returns its start, which is `time` or just after.
     pub fn begin_slice(&mut self, time: Time, writer: &mut Writer) -> Time {
+        self.end_run();
         if !self.in_slice.is_empty() {
             for id in self.in_slice.drain(..) {
                 let pool = &mut self.pools[id.index()];
@@ -131,6 +146,7 @@ impl Ledger {
 
 impl Book<'_> {
     /// The account of a thread's stack. It holds until the pool ends.
+    #[inline]
     pub fn account(&mut self, thread: ThreadId, stack: StackId) -> AccountId {
         self.pool.accounts.open(thread, stack)
     }
@@ -150,9 +166,10 @@ impl Book<'_> {
         }
         let block = Block { size: size.min(MOST_BYTES), owner: by };
         self.place(address, block, by);
-        let row = self.pool.accounts.change(by, block.size as i64, self.kind);
-        row.allocations += 1;
-        row.bytes = row.bytes.saturating_add(block.size);
+        self.pool.accounts.change(by, block.size as i64, |row| {
+            row.allocations += 1;
+            row.bytes = row.bytes.saturating_add(block.size);
+        });
     }
 
     /// The block at `address` was released, or `length` bytes of pages from there. Without an
@@ -286,8 +303,8 @@ impl Book<'_> {
         let (latest, accounts) = (calls.latest.take(), &mut self.pool.accounts);
         if let Some(block) = block {
             let is_temporary = by.is_some() & (latest == Some((address, block.owner)));
-            accounts.change(block.owner, -(block.size as i64), self.kind).temporary +=
-                u64::from(is_temporary);
+            let count = |row: &mut Row| row.temporary += u64::from(is_temporary);
+            accounts.change(block.owner, -(block.size as i64), count);
         }
         if let Some(by) = by {
             accounts.row(by).releases += 1;
@@ -305,6 +322,6 @@ impl Book<'_> {
     }
 
     fn drop_block(&mut self, block: Block) {
-        self.pool.accounts.change(block.owner, -(block.size as i64), self.kind);
+        self.pool.accounts.change(block.owner, -(block.size as i64), |_| {});
     }
 }

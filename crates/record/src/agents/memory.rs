@@ -1,8 +1,6 @@
 //! Feeds the agents' memory calls to the ledger.
 
-use emberline_capture::{
-    AllocationFailure, Pool, PoolId, PoolKind, StackId, ThreadId, Time, Writer,
-};
+use emberline_capture::{AllocationFailure, Pool, PoolId, PoolKind, StackId, Time, Writer};
 use emberline_channel::{ImageId, MemoryCall, PoolTag, Step, Ticks};
 use emberline_profile::ledger::{AccountId, Addressing, Book, Calls, Ledger};
 use foldhash::HashMap;
@@ -21,7 +19,7 @@ pub(super) type Pools = HashMap<PoolTag, PoolId>;
 /// One thread's calls.
 #[derive(Default)]
 pub(super) struct ThreadCalls {
-    heap_pool: Option<(PoolId, ThreadId)>,
+    heap_pool: Option<PoolId>,
     heap: Calls,
     others: HashMap<PoolTag, Calls>,
     /// The stack that its tensors are made for, and that joined with each of its own.
@@ -42,63 +40,82 @@ pub(super) struct Memory {
     failures: u32,
 }
 
+type Call = (usize, Ticks, MemoryCall);
+
 #[inline(always)]
-fn apply(book: &mut Book, calls: &mut Calls, by: Option<AccountId>, call: MemoryCall) {
-    match (call.step, by) {
-        (Step::Allocate, Some(by)) => book.allocate(calls, by, call.address, call.size),
-        (Step::Allocate, None) => {}
-        (Step::Release, _) => book.release(calls, by, call.address, call.size),
-        (Step::MoveFrom, _) => book.begin_move(calls, call.address, call.size),
-        (Step::MoveTo, _) => book.end_move(calls, by, call.address, call.size),
+fn apply(book: &mut Book, calls: &mut Calls, by: Option<AccountId>, call: &MemoryCall) {
+    // A `match` would jump through a table, which the CPU foresees less well.
+    if call.step == Step::Release {
+        book.release(calls, by, call.address, call.size);
+    } else if let (Step::Allocate, Some(by)) = (call.step, by) {
+        book.allocate(calls, by, call.address, call.size);
+    } else {
+        apply_move(book, calls, by, call);
     }
 }
 
-/// Applies the first `calls` while they are ordinary ones to the heap, by one stream and in this
-/// slice. Gives their count.
-#[inline(always)]
-fn heap_run(
-    book: &mut Book,
-    stream: &mut Stream,
-    thread: ThreadId,
-    calls: &[(usize, Ticks, MemoryCall)],
-    slice_end: Ticks,
-) -> usize {
-    let (entries, own) = (&mut stream.stacks.entries[..], calls[0].0);
-    let mut take = |&(number, time, call): &(usize, Ticks, MemoryCall)| {
-        let is_usual =
-            number == own && time < slice_end && call.pool == PoolTag::HEAP && call.address != 0;
-        let entry = entries.get_mut(call.stack as usize).filter(|_| is_usual)?;
-        let by = match entry.heap {
+#[inline(never)]
+fn apply_move(book: &mut Book, calls: &mut Calls, by: Option<AccountId>, call: &MemoryCall) {
+    match call.step {
+        Step::MoveFrom => book.begin_move(calls, call.address, call.size),
+        Step::MoveTo => book.end_move(calls, by, call.address, call.size),
+        Step::Allocate | Step::Release => {}
+    }
+}
+
+/// The account of stack `id`, if the stream has such a stack.
+#[cold]
+fn open_heap_account(book: &mut Book, stream: &mut Stream, id: u32) -> Option<AccountId> {
+    let (stack, (thread, _)) = (stream.stacks.get(id)?, stream.thread?);
+    let accounts = &mut stream.stacks.heap_accounts;
+    accounts.resize(accounts.len().max(id as usize + 1), None);
+    Some(*accounts[id as usize].insert(book.account(thread, stack)))
+}
+
+/// Applies the first `calls` while they are ordinary ones to the heap `pool`. Gives their count.
+#[inline(never)]
+fn heap_run(book: &mut Book, pool: PoolId, streams: &mut [Stream], calls: &[Call]) -> usize {
+    let is_unusual = |(number, _, call): &Call| {
+        let stream = &mut streams[*number];
+        if stream.calls.heap_pool != Some(pool) || call.pool != PoolTag::HEAP || call.address == 0 {
+            return true;
+        }
+        let by = match stream.stacks.heap_accounts.get(call.stack as usize) {
+            Some(&known @ Some(_)) => known,
             _ if call.stack == 0 => None,
-            Some((owner, account)) if owner == thread => Some(account),
-            _ => Some(entry.heap.insert((thread, book.account(thread, entry.stack))).1),
+            _ => open_heap_account(book, stream, call.stack),
         };
         apply(book, &mut stream.calls.heap, by, call);
-        Some(())
+        false
     };
-    calls.iter().position(|call| take(call).is_none()).unwrap_or(calls.len())
+    calls.iter().position(is_unusual).unwrap_or(calls.len())
 }
 
 impl Memory {
-    /// Applies a batch of calls, each with the number of its stream.
+    /// Applies a batch of calls, each with the number of its stream. They are in order of time.
     pub fn calls(
         &mut self,
-        mut calls: &[(usize, Ticks, MemoryCall)],
+        mut calls: &[Call],
         streams: &mut [Stream],
         images: &mut HashMap<ImageId, Image>,
         recording: &mut Recording,
     ) {
         // Most likely they are all for the first one's heap.
-        if let Some((pool, _)) = streams[calls[0].0].calls.heap_pool {
+        if let Some(pool) = streams[calls[0].0].calls.heap_pool {
             self.ledger.book(pool).expect(calls.iter().map(|(_, _, call)| call.address));
         }
-        while let Some(&(number, time, call)) = calls.first() {
-            let stream = &mut streams[number];
-            let done = stream.calls.heap_pool.map_or(0, |(pool, thread)| {
-                heap_run(&mut self.ledger.book(pool), stream, thread, calls, self.slice_end)
-            });
+        while let (Some(&(number, time, call)), Some(&(_, last, _))) = (calls.first(), calls.last())
+        {
+            let in_slice = match last < self.slice_end {
+                true => calls,
+                false => &calls[..calls.partition_point(|call| call.1 < self.slice_end)],
+            };
+            let done = streams[number]
+                .calls
+                .heap_pool
+                .map_or(0, |pool| heap_run(&mut self.ledger.book(pool), pool, streams, in_slice));
             if done == 0 {
-                self.rare_call(stream, images, time, call, recording);
+                self.rare_call(&mut streams[number], images, time, call, recording);
             }
             calls = &calls[done.max(1)..];
         }
@@ -158,14 +175,14 @@ impl Memory {
         }
         let calls = match call.pool {
             PoolTag::HEAP => {
-                stream.calls.heap_pool = Some((pool, thread));
+                stream.calls.heap_pool = Some(pool);
                 &mut stream.calls.heap
             }
             other => stream.calls.others.entry(other).or_default(),
         };
         let book = &mut self.ledger.book(pool);
         let by = stack.map(|stack| book.account(thread, stack));
-        apply(book, calls, by, call);
+        apply(book, calls, by, &call);
     }
 
     /// Says that the process with these pools has ended.

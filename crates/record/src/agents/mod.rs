@@ -225,6 +225,7 @@ impl Handler for Dispatch<'_> {
                     cpu.open(tid, thread);
                 }
                 (stream.thread, stream.calls) = (Some((thread, tid)), ThreadCalls::default());
+                stream.stacks.heap_accounts.clear();
             }
             Message::Module { .. } => stacks::add_module(&message, image, &mut converter.catalog),
             Message::Code { id, function, file } => {

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use emberline_capture::{FrameKind, Location, StackId, ThreadId, Writer};
+use emberline_capture::{FrameKind, Location, StackId, Writer};
 use emberline_channel::Message;
 use emberline_perf::Converter;
 use emberline_profile::ledger::AccountId;
@@ -20,16 +20,11 @@ use crate::Recording;
 const MOST_SKIPPED: usize = 64;
 const MOST_FRAMES: usize = 1 << 21;
 
-#[derive(Clone, Copy)]
-pub(super) struct Entry {
-    pub stack: StackId,
-    /// Its account in the heap, for the thread that the stream belonged to then.
-    pub heap: Option<(ThreadId, AccountId)>,
-}
-
 #[derive(Default)]
 pub(super) struct Stacks {
-    pub entries: Vec<Entry>,
+    entries: Vec<StackId>,
+    /// The account of each in the heap, once the stream's present thread has opened it.
+    pub heap_accounts: Vec<Option<AccountId>>,
     path: StackPath,
     is_truncated: bool,
     codes: Vec<Location>,
@@ -44,7 +39,7 @@ fn set<T: Copy>(list: &mut Vec<T>, id: u32, value: T) {
 
 impl Stacks {
     pub fn get(&self, id: u32) -> Option<StackId> {
-        self.entries.get(id as usize).filter(|_| id != 0).map(|entry| entry.stack)
+        self.entries.get(id as usize).filter(|_| id != 0).copied()
     }
 
     /// The stack that was defined last, as the place of a sample.
@@ -85,7 +80,8 @@ impl Stacks {
             self.path.push(word, frame, writer);
         }
         if let Some(id) = id {
-            set(&mut self.entries, id, Entry { stack: self.path.stack(), heap: None });
+            set(&mut self.entries, id, self.path.stack());
+            self.heap_accounts.get_mut(id as usize).map(Option::take);
             // A sample's stack is counted with each sample. Those of calls are counted once each.
             writer.loss(
                 "truncated-stacks",

@@ -1,0 +1,168 @@
+//! Finds the moments at which a pool, and all pools of its kind, were at their highest in a slice.
+//!
+//! A call only notes its change in a journal. While one pool is open for calls the others stand still,
+//! so one maximum serves both peaks. What each account held then is worked out now and then, and only
+//! if a peak has moved: it is what the account holds now, less its entries since.
+
+use std::hint::select_unpredictable;
+
+/// The journal is settled at this length, or at one entry for each row.
+const USUAL_ENTRIES: usize = 2048;
+
+/// The live bytes of some memory, and their maximum in the current slice.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Level {
+    live: i64,
+    peak: i64,
+    /// How often the peak has moved.
+    rises: u64,
+}
+
+impl Level {
+    /// Ends a run of changes that add up to `net`, and at most to `high`. Tells whether that is a peak.
+    #[inline(always)]
+    fn advance(&mut self, net: i64, high: i64) -> bool {
+        let (highest, before) = (self.live.wrapping_add(high), self.peak);
+        (self.live, self.peak) = (self.live.wrapping_add(net), before.max(highest));
+        self.rises += u64::from(highest > before);
+        highest > before
+    }
+
+    pub fn begin_slice(&mut self) {
+        self.peak = self.live;
+    }
+}
+
+/// The change in an account's live bytes during this slice.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Balance {
+    pub now: i64,
+    /// The same up to the peak of the pool, and up to that of its kind, as of the last settling.
+    pub at_peaks: [i64; 2],
+}
+
+/// The changes to one pool.
+#[derive(Default)]
+pub(super) struct Journal {
+    /// Each has the number of a row, and bytes.
+    entries: Vec<(usize, i64)>,
+    /// The sum of the open run of changes, the most that it has been, and the entries there were then.
+    net: i64,
+    high: i64,
+    high_at: usize,
+    level: Level,
+    /// The rises of the kind that have been seen.
+    kind_rises: u64,
+    /// For each of the two peaks, the entries before it, if it has moved since the last settling.
+    marks: [Option<usize>; 2],
+}
+
+impl Journal {
+    /// Begins a run of changes. Another pool may have raised the `kind`'s peak since the last.
+    #[inline(always)]
+    pub fn open(&mut self, kind: &Level) {
+        if std::mem::replace(&mut self.kind_rises, kind.rises) != kind.rises {
+            self.marks[1] = Some(self.entries.len());
+        }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, row: usize, bytes: i64) {
+        self.entries.push((row, bytes));
+        self.net = self.net.wrapping_add(bytes);
+        if bytes > 0 {
+            let is_higher = self.net > self.high;
+            self.high_at = select_unpredictable(is_higher, self.entries.len(), self.high_at);
+            self.high = self.high.max(self.net);
+        }
+    }
+
+    /// Ends the run.
+    #[inline(always)]
+    pub fn close(&mut self, kind: &mut Level) {
+        let (net, high) = (std::mem::take(&mut self.net), std::mem::take(&mut self.high));
+        for (level, mark) in [&mut self.level, kind].into_iter().zip(&mut self.marks) {
+            if level.advance(net, high) {
+                *mark = Some(self.high_at);
+            }
+        }
+        self.kind_rises = kind.rises;
+    }
+
+    /// Whether it is long enough to pay for settling so many `rows`.
+    #[inline(always)]
+    pub fn is_due(&self, rows: usize) -> bool {
+        self.entries.len() >= USUAL_ENTRIES.max(rows)
+    }
+
+    /// Brings the balances at the peaks up to date, between two runs.
+    #[inline(never)]
+    pub fn settle<R: AsMut<Balance>>(&mut self, rows: &mut [R]) {
+        for (peak, mark) in std::mem::take(&mut self.marks).into_iter().enumerate() {
+            let Some(mark) = mark else { continue };
+            rows.iter_mut().map(R::as_mut).for_each(|it| it.at_peaks[peak] = it.now);
+            for &(row, bytes) in &self.entries[mark..] {
+                let at_peak = &mut rows[row].as_mut().at_peaks[peak];
+                *at_peak = at_peak.wrapping_sub(bytes);
+            }
+        }
+        self.entries.clear();
+    }
+
+    pub fn begin_slice(&mut self) {
+        self.level.begin_slice();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl AsMut<Self> for Balance {
+        fn as_mut(&mut self) -> &mut Self {
+            self
+        }
+    }
+
+    #[test]
+    fn long_runs_give_the_balances_that_a_copy_at_each_new_peak_gives() {
+        let mut random = 1u64;
+        let mut below = |bound: usize| {
+            random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (random >> 33) as usize % bound
+        };
+        for _ in 0..20 {
+            let (mut kind, mut journals) = (Level::default(), <[Journal; 3]>::default());
+            let mut rows = [[Balance::default(); 4]; 3];
+            // The highest sum so far and the rows then: of each pool, and last of the kind.
+            let mut copies = [(0, rows); 4];
+            for _ in 0..300 {
+                let pool = below(3);
+                let journal = &mut journals[pool];
+                journal.open(&kind);
+                for _ in 0..below(200) {
+                    let (row, bytes) = (below(4), below(9) as i64 - 4);
+                    rows[pool][row].now += bytes;
+                    journal.add(row, bytes);
+                    for (level, part) in [(pool, &rows[pool][..]), (3, rows.as_flattened())] {
+                        let sum = part.iter().map(|balance| balance.now).sum();
+                        if sum > copies[level].0 {
+                            copies[level] = (sum, rows);
+                        }
+                    }
+                }
+                journal.close(&mut kind);
+                if journal.is_due(4) {
+                    journal.settle(&mut rows[pool]);
+                }
+            }
+            for (pool, journal) in journals.iter_mut().enumerate() {
+                journal.open(&kind);
+                journal.settle(&mut rows[pool]);
+                for (row, balance) in rows[pool].iter().enumerate() {
+                    assert_eq!(balance.at_peaks, [pool, 3].map(|it| copies[it].1[pool][row].now));
+                }
+            }
+        }
+    }
+}
