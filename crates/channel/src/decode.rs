@@ -48,9 +48,7 @@ impl Inbox {
             record.time,
             MemoryCall { step, pool, stack, address, size },
         ));
-        if self.calls.len() >= BATCH {
-            self.hand_over(to);
-        }
+        self.hand_over_if_full(to);
         Some(())
     }
 
@@ -68,10 +66,15 @@ impl Inbox {
         let count = records.iter().take_while(|record| head(record).is_brief()).count();
         let call = |record| (stream, time, head(record).call(record[1].load(Relaxed)));
         self.calls.extend(records[..count].iter().map(call));
+        self.hand_over_if_full(to);
+        &words[2 * count..]
+    }
+
+    #[inline(always)]
+    fn hand_over_if_full(&mut self, to: &mut impl Handler) {
         if self.calls.len() >= BATCH {
             self.hand_over(to);
         }
-        &words[2 * count..]
     }
 
     #[inline(never)]

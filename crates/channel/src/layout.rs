@@ -94,7 +94,7 @@ impl Head {
             Step::Release => kind::BRIEF_RELEASE,
             Step::MoveFrom | Step::MoveTo => return None,
         };
-        (call.pool == PoolTag::HEAP && call.size < 1 << 24 && call.address != 0)
+        (call.pool == PoolTag::HEAP && call.size < 1 << 24)
             .then(|| Self(u64::from(call.stack) << 32 | call.size << 8 | u64::from(kind)))
     }
 
