@@ -256,6 +256,33 @@ pub(crate) unsafe fn peek(address: u64) -> u64 {
     value
 }
 
+/// Adds to each sum the word that is so many `words` above `base`, then multiplies it by its factor.
+///
+/// # Safety
+/// As for [`peek`].
+#[inline(always)]
+pub(crate) unsafe fn add_and_multiply(
+    sums: &mut [u64; 4],
+    base: u64,
+    words: &[u16; 4],
+    factors: &[u64; 4],
+) {
+    macro_rules! lanes {
+        ($($lane:literal)*) => {$(
+            asm!(
+                "add {sum}, [{base} + 8 * {words}]",
+                "imul {sum}, [{factors} + 8 * {lane}]",
+                sum = inout(reg) sums[$lane], base = in(reg) base, words = in(reg) u64::from(words[$lane]),
+                factors = in(reg) factors, lane = const $lane, options(nostack, readonly, pure),
+            );
+        )*};
+    }
+    // SAFETY: as the caller promises.
+    unsafe {
+        lanes!(0 1 2 3);
+    }
+}
+
 /// [`peek`] at so many `words` above `base`, in one instruction.
 ///
 /// # Safety

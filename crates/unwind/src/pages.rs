@@ -3,7 +3,10 @@
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use rustix::mm::{MapFlags, MremapFlags, ProtFlags};
+use rustix::mm::{Advice, MapFlags, MremapFlags, ProtFlags};
+
+/// A table of this size is read all over, and in small pages each read would miss the TLB.
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// A vector of plain integers.
 pub(crate) struct PageVec<T: Copy> {
@@ -79,7 +82,12 @@ impl<T: Copy> PageVec<T> {
                 _ => rustix::mm::mremap(self.start.as_ptr().cast(), old, new, MremapFlags::MAYMOVE),
             }
         };
-        (self.start, self.capacity) = (NonNull::new(start.ok()?.cast())?, capacity);
+        let start = start.ok()?;
+        if new >= HUGE_PAGE_BYTES {
+            // SAFETY: the advice changes no contents.
+            _ = unsafe { rustix::mm::madvise(start, new, Advice::LinuxHugepage) };
+        }
+        (self.start, self.capacity) = (NonNull::new(start.cast())?, capacity);
         Some(())
     }
 }

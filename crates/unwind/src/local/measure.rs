@@ -13,11 +13,13 @@ pub(super) const LANES: usize = 4;
 /// The outermost frame of a thread lies this close to where the thread began.
 const ROOT_DISTANCE: u64 = 2048;
 
-/// A random odd multiplier for each position.
+/// The multiplier for each position. A lane has the powers of one random number, so that a guess can
+/// be hashed by Horner's rule. Those that are 5 modulo 8 have the longest period.
 pub(super) static KEYS: [u64; MOST_READS] = {
     let (mut keys, mut index) = ([0; MOST_READS], 0);
     while index < MOST_READS {
-        keys[index] = mix(mix(0, index as u64), 0) | 1;
+        let base = mix(mix(0, (index % LANES) as u64), 0) & !7 | 5;
+        keys[index] = base.wrapping_pow(1 + (index / LANES) as u32);
         index += 1;
     }
     keys
@@ -26,7 +28,7 @@ pub(super) static KEYS: [u64; MOST_READS] = {
 /// What a walk read, in brief.
 #[derive(Clone, Copy)]
 pub(super) struct Measure {
-    /// A hash of the slots, above the number of groups and the [`depth`](Ruler::depth).
+    /// A hash of the slots, above the number of the last group and the [`depth`](Ruler::depth).
     pub signature: u64,
     /// A hash of the words, and of the Python frames.
     pub sum: u64,
@@ -101,7 +103,7 @@ impl Ruler {
         let groups = reads.len().div_ceil(LANES);
         let filling = KEYS[reads.len()..groups * LANES].iter().copied().fold(0, u64::wrapping_add);
         (all.lowest >= floor(innermost.slot)).then(|| Measure {
-            signature: mix(all.slots, 0) << 25 | (groups as u64) << 16 | depth,
+            signature: mix(all.slots, 0) << 25 | (groups as u64 - 1) << 16 | depth,
             sum: all
                 .values
                 .wrapping_add(innermost.value.wrapping_mul(filling))

@@ -9,11 +9,13 @@
 //! walk. So only recent shapes are kept, close together, each with the stack that it last stood for.
 
 use super::measure::{KEYS, LANES, MOST_READS, Measure, Ruler, floor};
-use crate::arch::{peek_above, prefetch};
+use crate::arch::{add_and_multiply, prefetch};
 use crate::pages::{PageBox, PageMap, mix};
 use crate::walk::Read;
 
 const GUESSES: usize = 1 << 15;
+/// Those that follow one shape lie in two lines of the cache, which are fetched before the call is known.
+const NEAR_GUESSES: usize = 32;
 /// A new shape overwrites those that began this many words before it.
 const RING_WORDS: u32 = 1 << 16;
 const USUAL_SHAPE_WORDS: usize = 32;
@@ -24,7 +26,7 @@ const MOST_SHAPE_WORDS: u32 = (HEAD_WORDS + MOST_READS / LANES) as u32;
 const SIGNATURE: usize = 0;
 const LATEST_SUM: usize = 1;
 const LATEST_ID: usize = 2;
-/// The stack that came next: half of its hash, above its place in the guesses and in the ring.
+/// The stack that came next: half of its hash, above its shape.
 const SEQUEL: usize = 3;
 const HEAD_WORDS: usize = 4;
 /// Set beside the id once a second stack has had the shape.
@@ -41,15 +43,15 @@ pub(crate) struct Memo {
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Recent {
-    /// The latest stack, and its place in `guesses`.
+    /// The shape that last came in some circumstance.
+    guesses: [u32; GUESSES],
+    /// The latest stack, and its shape.
     previous: Measure,
-    circumstance: usize,
+    previous_shape: u32,
     /// The shape from which we last looked ahead.
     looked_from: u32,
     /// A shape is known by the count of words that were written before it.
     written: u32,
-    /// The shape that last came in some circumstance.
-    guesses: [u32; GUESSES],
     ring: [u64; (RING_WORDS + MOST_SHAPE_WORDS) as usize],
 }
 
@@ -70,7 +72,6 @@ impl Memo {
         let (depth, recent) = (self.ruler.depth(slot), self.recent.as_mut()?);
         let [after_previous, _] = recent.circumstances(slot, value);
         let guess = recent.guesses[after_previous];
-        recent.circumstance = after_previous;
         let id = recent.try_shape(guess, slot, depth, python, &self.ids);
         id.or_else(|| self.find_again(slot, value, python))
     }
@@ -118,13 +119,10 @@ impl Memo {
     #[inline(always)]
     pub fn look_ahead(&mut self) -> Option<()> {
         let recent = &mut **self.recent.as_mut()?;
-        let (circumstance, hash) = (recent.circumstance % GUESSES, recent.previous.hash());
-        let shape = recent.guesses[circumstance];
+        let (shape, hash) = (recent.previous_shape, recent.previous.hash());
         let before = std::mem::replace(&mut recent.looked_from, shape);
-        recent.words(before)?[SEQUEL] =
-            hash << 32 | (circumstance as u64) << 16 | u64::from(shape % RING_WORDS);
+        recent.words(before)?[SEQUEL] = hash << 32 | u64::from(shape);
         let sequel = recent.words(shape)?[SEQUEL];
-        prefetch(&recent.guesses[(sequel >> 16) as usize % GUESSES]);
         let words = &recent.ring[(sequel as u32 % RING_WORDS) as usize..][..USUAL_SHAPE_WORDS];
         words.iter().step_by(8).for_each(|word| prefetch(word));
         prefetch(self.ids.place(sequel >> 32));
@@ -142,12 +140,26 @@ impl Memo {
     }
 }
 
+/// The top bits of `hash`, as one of so many `places`.
+#[inline(always)]
+fn place(hash: u64, places: usize) -> usize {
+    (hash >> (64 - places.ilog2())) as usize
+}
+
 impl Recent {
     /// The same call from the same depth: after the same shape as once before, and at all.
     #[inline(always)]
     fn circumstances(&self, slot: u64, value: u64) -> [usize; 2] {
         let call = (slot ^ value.rotate_left(17)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        [call ^ self.previous.signature, call].map(|hash| (hash >> (64 - GUESSES.ilog2())) as usize)
+        [place(self.previous.signature, GUESSES) ^ place(call, NEAR_GUESSES), place(call, GUESSES)]
+    }
+
+    #[inline(always)]
+    fn set_previous(&mut self, measure: Measure, shape: u32) {
+        (self.previous, self.previous_shape) = (measure, shape);
+        for near in [0, NEAR_GUESSES / 2] {
+            prefetch(&self.guesses[place(measure.signature, GUESSES) ^ near]);
+        }
     }
 
     /// The words from the start of a shape, unless it has been overwritten.
@@ -171,24 +183,20 @@ impl Recent {
         if signature & 0xffff != depth {
             return None;
         }
-        let groups = words[HEAD_WORDS..].iter().zip(KEYS.as_chunks::<LANES>().0);
-        let mut sum = python;
-        for (group, keys) in groups.take(signature as usize >> 16 & 0x1ff) {
+        let mut sums = [0; LANES];
+        for group in words[HEAD_WORDS..][..usize::from((signature >> 16) as u8) + 1].iter().rev() {
             // SAFETY: four halfwords are as large as a word, and less aligned.
             let group = unsafe { &*std::ptr::from_ref(group).cast::<[u16; LANES]>() };
-            let products = std::array::from_fn::<_, LANES, _>(|lane| {
-                // SAFETY: the slot lies on this thread's own stack, between the caller and the root.
-                let value = unsafe { peek_above(floor, group[lane].into()) };
-                value.wrapping_mul(keys[lane])
-            });
-            sum = sum.wrapping_add(products.into_iter().fold(0, u64::wrapping_add));
+            // SAFETY: the slots lie on this thread's own stack, between the caller and the root.
+            unsafe { add_and_multiply(&mut sums, floor, group, &KEYS.as_chunks().0[0]) };
         }
+        let sum = sums.into_iter().fold(python, u64::wrapping_add);
         let id = match words[LATEST_ID] {
             latest if sum == words[LATEST_SUM] => latest,
             latest if latest & IS_SHARED == 0 => return None,
             _ => ids.get(Measure { signature, sum }.hash())?,
         };
-        self.previous = Measure { signature, sum };
+        self.set_previous(Measure { signature, sum }, shape);
         Some(id as u32)
     }
 
@@ -206,7 +214,7 @@ impl Recent {
         });
         let shape = known.unwrap_or_else(|| self.add([signature, sum, id.into(), 0], reads));
         circumstances.into_iter().for_each(|circumstance| self.guesses[circumstance] = shape);
-        self.previous = measure;
+        self.set_previous(measure, shape);
         shape
     }
 
