@@ -1,6 +1,8 @@
 //! Opens bytes as a user's file, and asks of the profile what the commands would.
 //!
-//!     cargo fuzz run --sanitizer none chrome -- -max_total_time=600 -len_control=0
+//! ```sh
+//! cargo fuzz run --sanitizer none chrome -- -max_total_time=600 -len_control=0
+//! ```
 //!
 //! Each target puts the start of its format before the bytes, so that they reach its parser. Real
 //! files in `fuzz/corpus/TARGET` lead further, and are taken as they are.
