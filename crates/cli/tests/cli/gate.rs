@@ -53,6 +53,17 @@ fn growth_that_few_samples_cannot_prove_passes_and_says_so() {
 }
 
 #[test]
+fn a_small_helper_that_grew_faster_does_not_hide_the_function_with_all_the_growth() {
+    let lab = Lab::new();
+    for (name, [work, clock]) in [("old", [2270, 230]), ("new", [2860, 640])] {
+        let steady = "app;steady;spin 2270\napp;steady;spin;clock 230";
+        lab.input(name, format!("{steady}\napp;slow;spin {work}\napp;slow;spin;clock {clock}\n"));
+    }
+    let json: Value = serde_json::from_str(&gate(&lab, &["old", "new", "--json"]).1).unwrap();
+    assert_eq!(json["causes"], serde_json::json!(["slow", "clock", "spin"]));
+}
+
+#[test]
 fn a_slower_kernel_fails_though_the_cpu_is_the_same() {
     let lab = Lab::new();
     lab.input("old", torch_trace());

@@ -148,20 +148,24 @@ impl Diff {
     }
 
     /// What grew the most, with the change that shows it: first those that account for much of the
-    /// growth and grew fastest, which their callers cannot have, and then the greatest own growth.
+    /// growth and outgrew the whole, which their callers did less, and then the greatest own growth.
     pub fn causes(&self) -> Vec<(&Row, Change)> {
         const SHOWN: usize = 3;
+        // Beyond its share of the growth. By rate alone, a small function would hide a large one.
+        let excess = |row: &Row| {
+            let share = row.total.old as f64 / self.total.old.max(1) as f64;
+            row.total.difference() - share * self.total.difference()
+        };
         let large = self.rows.iter().filter(|row| {
             (row.kind != "process" || row.own.new > 0)
                 && row.total.difference() >= self.total.difference().max(1.0) / 3.0
         });
         let mut large: Vec<&Row> = large.collect();
         // Of a chain of calls that grew alike, the innermost has the own growth, and is first already.
-        large.sort_by(|a, b| b.total.growth().total_cmp(&a.total.growth()));
-        let fastest = large.first().map_or(0.0, |row| row.total.growth());
-        let halfway = self.total.growth().midpoint(fastest).min(fastest);
-        let stand_out =
-            large.into_iter().take_while(|row| row.total.growth() >= halfway).take(SHOWN);
+        large.sort_by(|a, b| excess(b).total_cmp(&excess(a)));
+        let leading = large.first().map_or(0.0, |row| row.total.growth());
+        let halfway = self.total.growth().midpoint(leading).min(leading);
+        let stand_out = large.into_iter().filter(|row| row.total.growth() >= halfway).take(SHOWN);
         let mut causes: Vec<_> = stand_out.map(|row| (row, row.total)).collect();
         let by_own = self.rows.iter().find(|row| row.own.new > row.own.old);
         let by_own = by_own.filter(|row| !causes.iter().any(|cause| std::ptr::eq(cause.0, *row)));
