@@ -53,6 +53,7 @@ impl Clock {
             // SAFETY: the kernel uses the counter, so the instruction exists.
             return Ticks(unsafe { std::arch::x86_64::_rdtsc() });
         }
+        std::hint::cold_path();
         Ticks(monotonic())
     }
 }

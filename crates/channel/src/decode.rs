@@ -34,13 +34,11 @@ impl Inbox {
         to: &mut impl Handler,
     ) -> Option<()> {
         const STEPS: [Step; 4] = [Step::Allocate, Step::Release, Step::MoveFrom, Step::MoveTo];
-        let Some(&step) = STEPS.get(usize::from(record.head.kind().wrapping_sub(kind::ALLOCATE)))
+        let Some(&step) = STEPS.get(usize::from(record.head.kind().wrapping_sub(kind::CALL)))
         else {
             return self.take_other(record, message, to);
         };
-        let (address, last) =
-            (record.payload.first()?.load(Relaxed), record.payload.last()?.load(Relaxed));
-        let size = if record.payload.len() > 1 { last } else { 0 };
+        let [address, size] = record.payload.as_array()?.each_ref().map(|word| word.load(Relaxed));
         let (pool, stack) = (PoolTag(record.head.detail()), record.head.argument());
         *call_time = record.time;
         self.calls.push((

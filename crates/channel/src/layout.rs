@@ -60,19 +60,16 @@ pub(crate) const CLOSED: u64 = 1 << 63;
 
 /// The kinds of record.
 pub(crate) mod kind {
-    pub const ALLOCATE: u8 = 1;
-    pub const RELEASE: u8 = 2;
-    pub const MOVE_FROM: u8 = 3;
-    pub const MOVE_TO: u8 = 4;
+    /// A memory call. Its [`Step`](crate::Step) is added, which makes this and the next three.
+    pub const CALL: u8 = 1;
     /// Frames of a stack. Detail 1 marks the last piece.
     pub const FRAMES: u8 = 5;
     /// Bytes of a message. Detail 1 marks the last piece.
     pub const MESSAGE: u8 = 6;
     /// One more piece of GPU work is outstanding.
     pub const LAUNCH: u8 = 7;
-    /// Those of brief records.
-    pub const BRIEF_ALLOCATE: u8 = 8;
-    pub const BRIEF_RELEASE: u8 = 9;
+    /// A brief record. Its step is added likewise, and is one of the first two.
+    pub const BRIEF: u8 = 8;
 }
 
 /// A record's first word.
@@ -89,24 +86,21 @@ impl Head {
     /// That of a brief record, if `call` can be one.
     #[inline(always)]
     pub fn brief(call: MemoryCall) -> Option<Self> {
-        let kind = match call.step {
-            Step::Allocate => kind::BRIEF_ALLOCATE,
-            Step::Release => kind::BRIEF_RELEASE,
-            Step::MoveFrom | Step::MoveTo => return None,
-        };
-        (call.pool == PoolTag::HEAP && call.size < 1 << 24)
-            .then(|| Self(u64::from(call.stack) << 32 | call.size << 8 | u64::from(kind)))
+        let is_plain = matches!(call.step, Step::Allocate | Step::Release);
+        let kind = u64::from(kind::BRIEF + call.step as u8);
+        (is_plain && call.pool == PoolTag::HEAP && call.size < 1 << 24)
+            .then(|| Self(u64::from(call.stack) << 32 | call.size << 8 | kind))
     }
 
     #[inline(always)]
     pub fn is_brief(self) -> bool {
-        matches!(self.kind(), kind::BRIEF_ALLOCATE | kind::BRIEF_RELEASE)
+        self.kind() & !1 == kind::BRIEF
     }
 
     /// The call of a brief record.
     #[inline(always)]
     pub fn call(self, address: u64) -> MemoryCall {
-        let step = if self.kind() == kind::BRIEF_ALLOCATE { Step::Allocate } else { Step::Release };
+        let step = if self.kind() == kind::BRIEF { Step::Allocate } else { Step::Release };
         let size = u64::from(self.0 as u32 >> 8);
         MemoryCall { step, pool: PoolTag::HEAP, stack: self.argument(), address, size }
     }

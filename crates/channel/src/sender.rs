@@ -97,24 +97,8 @@ impl<'a> Sender<'a> {
         {
             return self.write([head.0, call.address], &[]);
         }
-        let head = |kind, words| Head::new(kind, words, call.pool.0, call.stack);
-        match call.step {
-            crate::Step::Allocate => {
-                self.record(head(kind::ALLOCATE, 4), time, &[call.address, call.size]);
-            }
-            crate::Step::Release if call.size == 0 => {
-                self.record(head(kind::RELEASE, 3), time, &[call.address]);
-            }
-            crate::Step::Release => {
-                self.record(head(kind::RELEASE, 4), time, &[call.address, call.size]);
-            }
-            crate::Step::MoveFrom => {
-                self.record(head(kind::MOVE_FROM, 4), time, &[call.address, call.size]);
-            }
-            crate::Step::MoveTo => {
-                self.record(head(kind::MOVE_TO, 4), time, &[call.address, call.size]);
-            }
-        }
+        let head = Head::new(kind::CALL + call.step as u8, 4, call.pool.0, call.stack);
+        self.record(head, time, &[call.address, call.size]);
     }
 
     /// Sends [`Message::Outstanding`] with a change of 1. That needs no order, and so no time.
@@ -173,12 +157,13 @@ impl<'a> Sender<'a> {
         if self.used + words > self.chunk.len() && !self.next_chunk() {
             return;
         }
-        let record = &self.chunk[self.used..self.used + words];
+        let (chunk, end) = (self.chunk, self.used + words);
+        let (record, published) = (&chunk[self.used..end], &chunk[PUBLISHED]);
+        self.used = end;
         record[0].store(first, Relaxed);
         record[1].store(second, Relaxed);
         record[2..].iter().zip(payload).for_each(|(word, &value)| word.store(value, Relaxed));
-        self.used += words;
-        self.chunk[PUBLISHED].store(self.used as u64, Release);
+        published.store(end as u64, Release);
     }
 
     #[cold]
