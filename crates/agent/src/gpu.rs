@@ -210,7 +210,7 @@ pub fn thread_span(
 }
 
 /// Reports GPU memory. It is tracked outside the windows too, since what was allocated there is
-/// still held inside them.
+/// still held inside them. Like the heap's hooks, this leaves `errno` alone.
 #[inline(always)]
 pub fn memory(step: Step, kind: PoolKind, device: u32, address: u64, size: u64) {
     crate::pytorch::announce_caller();

@@ -31,6 +31,8 @@ struct Worker {
     caller: Cell<Origin>,
     /// Whether the recorder has yet to hear of that one.
     is_news: Cell<bool>,
+    /// The `c10::Device` of its latest tensor on a GPU, and our id for that.
+    device: Cell<(u16, u32)>,
 }
 
 emberline_unwind::thread_slot!(unsafe fn worker() -> &Worker);
@@ -41,11 +43,24 @@ impl Worker {
         let is_first = self.calls_seen.replace(calls) == 0;
         let has_the_name =
             || rustix::thread::name().is_ok_and(|name| name.to_bytes().starts_with(b"pt_autograd"));
-        if self.caller.get().tid != 0 || (is_first && has_the_name()) {
-            let latest = *lock(&BACKWARD);
-            let has_moved = self.caller.replace(latest).stack != latest.stack;
-            self.is_news.set(self.is_news.get() || has_moved);
+        own_work(|| {
+            if self.caller.get().tid != 0 || (is_first && has_the_name()) {
+                let latest = *lock(&BACKWARD);
+                let has_moved = self.caller.replace(latest).stack != latest.stack;
+                self.is_news.set(self.is_news.get() || has_moved);
+            }
+        });
+    }
+
+    /// Our id for a `c10::Device`, which is a type and an index of one byte each, if it is a GPU.
+    #[inline(always)]
+    fn gpu(&self, device: u16) -> Option<u32> {
+        let [GPU, index] = device.to_le_bytes() else { return None };
+        if self.device.get().0 != device {
+            std::hint::cold_path();
+            self.device.set((device, own_work(|| gpu::device_by_ordinal(index.into()))??));
         }
+        Some(self.device.get().1)
     }
 }
 
@@ -65,6 +80,7 @@ pub fn backward_caller() -> Origin {
 pub fn announce_caller() {
     let caller = backward_caller();
     if worker().is_news.take() {
+        std::hint::cold_path();
         gpu::send(&Message::OnBehalfOf(caller.stack));
     }
 }
@@ -82,15 +98,10 @@ fn find(next: &Next, library: &std::ffi::CStr) -> *mut c_void {
     next.known()
 }
 
-/// `device` is a `c10::Device`: a type and an index of one byte each.
 #[inline(always)]
 fn report(step: Step, address: usize, size: u64, device: u16) {
-    let [kind, index] = device.to_le_bytes();
-    if kind == GPU {
-        own_work(|| {
-            gpu::device_by_ordinal(index.into())
-                .map(|device| gpu::memory(step, PoolKind::Tensor, device, address as u64, size))
-        });
+    if let Some(device) = worker().gpu(device) {
+        gpu::memory(step, PoolKind::Tensor, device, address as u64, size);
     }
 }
 

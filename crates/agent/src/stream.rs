@@ -111,11 +111,10 @@ impl Stream {
         StackRef { stack, stream: self.output.sender.stream() }
     }
 
-    /// Has the cache fetch what the next GPU call will need. A driver runs so much code between two
-    /// calls that little of ours stays there.
+    /// Has the cache fetch the room for the next GPU call's record. Those come too far apart for the CPU
+    /// to foresee it.
     #[inline(always)]
-    pub fn look_ahead(&mut self) {
-        self.unwinder.look_ahead();
+    pub fn look_ahead(&self) {
         prefetch(self.output.sender.ahead());
     }
 

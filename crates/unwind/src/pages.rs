@@ -183,12 +183,6 @@ impl PageMap {
         }
     }
 
-    /// Where the search for `hash` begins.
-    #[inline(always)]
-    pub fn place(&self, hash: u64) -> *const (u64, u64) {
-        self.slots.as_ptr().wrapping_add(hash as usize & self.slots.len().wrapping_sub(1))
-    }
-
     /// The value for `hash`, which is `otherwise` if it had none. Without memory, it stays absent.
     #[inline]
     pub fn entry(&mut self, hash: u64, otherwise: u64) -> Option<&mut u64> {

@@ -148,51 +148,76 @@ impl Calls {
 pub unsafe extern "C" fn callback(_: Handle, domain: u32, id: u32, data: *const c_void) {
     let Some(tracer) = TRACER.get() else { return };
     // SAFETY: the domain and the id say what the data is.
-    own_work(|| unsafe {
+    unsafe {
         match (domain, tracer.calls.0.get(id as usize)) {
-            (DRIVER, Some(&Some((role, name)))) => on_call(tracer, role, name, &*data.cast()),
-            (RESOURCE, _) => on_resource(tracer, id, &*data.cast()),
-            _ => {}
-        }
-    });
-}
-
-#[inline(always)]
-unsafe fn on_call(tracer: &'static Tracer, role: Role, name: &'static str, call: &Call) {
-    if call.is_exit == 0 {
-        graphs::begin_call();
-        match role {
-            Role::Launch(_) | Role::Copy(_) | Role::Wait => {
-                let (now, origin) = (monotonic(), gpu::origin());
-                call_origin().set(origin);
-                // SAFETY: CUPTI gives this word to the subscriber.
-                unsafe { *call.start = now };
-                if role != Role::Wait {
-                    launches::add(
-                        call.correlation,
-                        if let Role::Launch(what) = role { what } else { Launched::Copy },
-                        origin,
-                        now,
-                    );
-                }
-                if let (Some(exact), Role::Launch(what @ (Launched::Kernel | Launched::Graph))) =
-                    (&tracer.exact, role)
-                {
-                    // SAFETY: the call is the launch that its name says.
-                    unsafe { exact.before_launch(tracer, what, name, call, origin) };
+            (DRIVER, Some(&Some((role, name)))) => {
+                let call: &Call = &*data.cast();
+                match call.is_exit {
+                    0 => _ = own_work(|| on_entry(tracer, role, name, call)),
+                    _ if has_simply_launched(tracer, role, call) => {}
+                    _ => _ = own_work(|| on_exit(tracer, role, name, call)),
                 }
             }
-            // SAFETY: the arguments are those of the call that the action stands for.
-            Role::Memory(action) => unsafe { memory::before(action, call) },
-            Role::Window(_) => {}
-            // SAFETY: likewise.
-            Role::Concurrency(event) => tracer
-                .exact
-                .iter()
-                .for_each(|exact| unsafe { exact.before_event(tracer, event, call) }),
+            (RESOURCE, _) => _ = own_work(|| on_resource(tracer, id, &*data.cast())),
+            _ => {}
         }
-        return;
     }
+}
+
+/// A driver runs so much code between two launches that each line of ours misses the cache. So all
+/// that a usual launch does not need is kept out of the way.
+#[inline(always)]
+unsafe fn on_entry(tracer: &'static Tracer, role: Role, name: &'static str, call: &Call) {
+    graphs::begin_call();
+    let what = match role {
+        Role::Launch(what) => Some(what),
+        Role::Copy(_) => Some(Launched::Copy),
+        Role::Wait => None,
+        // SAFETY: as the caller promises.
+        _ => return unsafe { on_rare_entry(tracer, role, call) },
+    };
+    let (now, origin) = (monotonic(), gpu::origin());
+    call_origin().set(origin);
+    // SAFETY: CUPTI gives this word to the subscriber.
+    unsafe { *call.start = now };
+    let Some(what) = what else { return };
+    launches::add(call.correlation, what, origin, now);
+    if let Some(exact) = tracer.exact.as_ref().filter(|_| what != Launched::Copy) {
+        std::hint::cold_path();
+        // SAFETY: the call is the launch that its name says.
+        unsafe { exact.before_launch(tracer, what, name, call, origin) };
+    }
+}
+
+#[cold]
+unsafe fn on_rare_entry(tracer: &'static Tracer, role: Role, call: &Call) {
+    // SAFETY: the arguments are those of the call that the role stands for.
+    unsafe {
+        match (role, &tracer.exact) {
+            (Role::Memory(action), _) => memory::before(action, call),
+            (Role::Concurrency(event), Some(exact)) => exact.before_event(tracer, event, call),
+            _ => {}
+        }
+    }
+}
+
+/// Whether a call that returns leaves nothing to be done.
+#[inline(always)]
+unsafe fn has_simply_launched(tracer: &Tracer, role: Role, call: &Call) -> bool {
+    matches!(role, Role::Launch(_)) && tracer.exact.is_none()
+        // SAFETY: the call is at its exit.
+        && unsafe { has_worked(call) }
+}
+
+/// Whether a launch or a copy, at its exit, has given the GPU work.
+#[inline(always)]
+unsafe fn has_worked(call: &Call) -> bool {
+    // SAFETY: at its exit, a call has a status.
+    unsafe { *call.status == 0 && !graphs::call_was_captured() }
+}
+
+#[cold]
+unsafe fn on_exit(tracer: &'static Tracer, role: Role, name: &'static str, call: &Call) {
     // SAFETY: at its exit, a call has a status.
     let (status, start) = unsafe { (*call.status, *call.start) };
     match (&tracer.exact, role) {
@@ -201,7 +226,8 @@ unsafe fn on_call(tracer: &'static Tracer, role: Role, name: &'static str, call:
         _ => {}
     }
     match role {
-        Role::Launch(_) | Role::Copy(_) if status != 0 || graphs::call_was_captured() => {
+        // SAFETY: as above.
+        Role::Launch(_) | Role::Copy(_) if unsafe { !has_worked(call) } => {
             launches::cancel(call.correlation)
         }
         Role::Launch(_) | Role::Concurrency(_) => {}
@@ -224,6 +250,7 @@ unsafe fn on_call(tracer: &'static Tracer, role: Role, name: &'static str, call:
     }
 }
 
+#[cold]
 unsafe fn on_resource(tracer: &Tracer, id: u32, &Resource { context, description, .. }: &Resource) {
     // SAFETY: the id says what is described.
     unsafe {

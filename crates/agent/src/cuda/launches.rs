@@ -44,7 +44,7 @@ fn all() -> MutexGuard<'static, Recent<u32, Launch>> {
     filed
 }
 
-#[inline]
+#[inline(always)]
 pub fn add(correlation: u32, what: Launched, origin: Origin, time: Time) {
     let is_awaited = what != Launched::Copy;
     let launch = Launch { what, origin, time, is_awaited, is_counted: false, is_replayed: false };
@@ -54,6 +54,7 @@ pub fn add(correlation: u32, what: Launched, origin: Origin, time: Time) {
     let is_full = fresh.len() >= MOST_FRESH;
     drop(fresh);
     if is_full {
+        std::hint::cold_path();
         drop(all());
     }
     if is_awaited {

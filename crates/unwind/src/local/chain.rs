@@ -47,9 +47,10 @@ impl Chain {
     /// Becomes the frames from `frame` outwards, and gives their hash.
     #[inline(always)]
     pub fn follow(&mut self, python: &Interpreter, frame: u64, memory: &mut OwnMemory) -> u64 {
-        let Some(&(_, hash)) = self.links.last().filter(|(link, _)| link.frame == frame) else {
+        let (known, hash) = self.links.last().map_or((0, 0), |&(link, hash)| (link.frame, hash));
+        if known != frame {
             return self.change(python, frame, self.links.len(), memory);
-        };
+        }
         // SAFETY: the innermost frame is the thread's current one.
         match unsafe { innermost_change(python, &self.links) } {
             Some(changed) => self.change(python, frame, changed, memory),

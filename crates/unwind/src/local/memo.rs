@@ -18,7 +18,6 @@ const GUESSES: usize = 1 << 15;
 const NEAR_GUESSES: usize = 32;
 /// A new shape overwrites those that began this many words before it.
 const RING_WORDS: u32 = 1 << 16;
-const USUAL_SHAPE_WORDS: usize = 32;
 const MOST_SHAPE_WORDS: u32 = (HEAD_WORDS + MOST_READS / LANES) as u32;
 
 /// A shape's words are these, and then one for each group of slots. A slot is its distance in words
@@ -26,9 +25,7 @@ const MOST_SHAPE_WORDS: u32 = (HEAD_WORDS + MOST_READS / LANES) as u32;
 const SIGNATURE: usize = 0;
 const LATEST_SUM: usize = 1;
 const LATEST_ID: usize = 2;
-/// The stack that came next: half of its hash, above its shape.
-const SEQUEL: usize = 3;
-const HEAD_WORDS: usize = 4;
+const HEAD_WORDS: usize = 3;
 /// Set beside the id once a second stack has had the shape.
 const IS_SHARED: u64 = 1 << 32;
 
@@ -45,11 +42,8 @@ pub(crate) struct Memo {
 struct Recent {
     /// The shape that last came in some circumstance.
     guesses: [u32; GUESSES],
-    /// The latest stack, and its shape.
-    previous: Measure,
-    previous_shape: u32,
-    /// The shape from which we last looked ahead.
-    looked_from: u32,
+    /// The signature of the latest stack.
+    previous: u64,
     /// A shape is known by the count of words that were written before it.
     written: u32,
     ring: [u64; (RING_WORDS + MOST_SHAPE_WORDS) as usize],
@@ -73,7 +67,10 @@ impl Memo {
         let [after_previous, _] = recent.circumstances(slot, value);
         let guess = recent.guesses[after_previous];
         let id = recent.try_shape(guess, slot, depth, python, &self.ids);
-        id.or_else(|| self.find_again(slot, value, python))
+        id.or_else(|| {
+            std::hint::cold_path();
+            self.find_again(slot, value, python)
+        })
     }
 
     #[inline(never)]
@@ -114,21 +111,6 @@ impl Memo {
         self.ids.entry(hash, unused.into()).map_or(unused, |entry| *entry as u32)
     }
 
-    /// Notes that the latest stack followed the one before, and has the cache fetch what is needed to
-    /// find the one that followed it last time.
-    #[inline(always)]
-    pub fn look_ahead(&mut self) -> Option<()> {
-        let recent = &mut **self.recent.as_mut()?;
-        let (shape, hash) = (recent.previous_shape, recent.previous.hash());
-        let before = std::mem::replace(&mut recent.looked_from, shape);
-        recent.words(before)?[SEQUEL] = hash << 32 | u64::from(shape);
-        let sequel = recent.words(shape)?[SEQUEL];
-        let words = &recent.ring[(sequel as u32 % RING_WORDS) as usize..][..USUAL_SHAPE_WORDS];
-        words.iter().step_by(8).for_each(|word| prefetch(word));
-        prefetch(self.ids.place(sequel >> 32));
-        Some(())
-    }
-
     pub fn is_full(&self) -> bool {
         self.ids.len() >= super::MOST_STACKS
             || self.recent.as_ref().is_some_and(|recent| recent.written >= u32::MAX / 2)
@@ -151,14 +133,14 @@ impl Recent {
     #[inline(always)]
     fn circumstances(&self, slot: u64, value: u64) -> [usize; 2] {
         let call = (slot ^ value.rotate_left(17)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        [place(self.previous.signature, GUESSES) ^ place(call, NEAR_GUESSES), place(call, GUESSES)]
+        [place(self.previous, GUESSES) ^ place(call, NEAR_GUESSES), place(call, GUESSES)]
     }
 
     #[inline(always)]
-    fn set_previous(&mut self, measure: Measure, shape: u32) {
-        (self.previous, self.previous_shape) = (measure, shape);
+    fn set_previous(&mut self, signature: u64) {
+        self.previous = signature;
         for near in [0, NEAR_GUESSES / 2] {
-            prefetch(&self.guesses[place(measure.signature, GUESSES) ^ near]);
+            prefetch(&self.guesses[place(signature, GUESSES) ^ near]);
         }
     }
 
@@ -196,7 +178,7 @@ impl Recent {
             latest if latest & IS_SHARED == 0 => return None,
             _ => ids.get(Measure { signature, sum }.hash())?,
         };
-        self.set_previous(Measure { signature, sum }, shape);
+        self.set_previous(signature);
         Some(id as u32)
     }
 
@@ -212,9 +194,9 @@ impl Recent {
             }
             Some(shape)
         });
-        let shape = known.unwrap_or_else(|| self.add([signature, sum, id.into(), 0], reads));
+        let shape = known.unwrap_or_else(|| self.add([signature, sum, id.into()], reads));
         circumstances.into_iter().for_each(|circumstance| self.guesses[circumstance] = shape);
-        self.set_previous(measure, shape);
+        self.set_previous(signature);
         shape
     }
 

@@ -119,13 +119,6 @@ impl Unwinder {
         self.capture_anew(caller, python, sink)
     }
 
-    /// Speeds up the next [`capture`](Self::capture), if stacks come in the same order again and again
-    /// and so far apart that the cache has lost them. It is to be called after each.
-    #[inline(always)]
-    pub fn look_ahead(&mut self) {
-        self.memo.look_ahead();
-    }
-
     /// The stack of the code that a signal interrupted. Its id holds until the next call.
     pub fn sample(&mut self, registers: &Registers, sink: &mut impl Sink) -> u32 {
         self.make_room();
@@ -159,6 +152,7 @@ impl Unwinder {
         self.ids_are_permanent = true;
     }
 
+    #[cold]
     #[inline(never)]
     fn capture_anew(&mut self, caller: &Caller, python: u64, sink: &mut impl Sink) -> u32 {
         self.make_room();

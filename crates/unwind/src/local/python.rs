@@ -100,6 +100,7 @@ impl PythonFrames {
     #[inline(never)]
     fn follow(&mut self, python: &OwnPython) -> u64 {
         if self.code_deaths != code_deaths::count() {
+            std::hint::cold_path();
             self.code_deaths = code_deaths::count();
             self.chain.clear();
         }
