@@ -7,6 +7,7 @@ allocation, and two threads at 1.3 times the cost of one. Arguments choose workl
 import importlib.util
 import json
 import shutil
+import statistics
 import sys
 from collections.abc import Iterator
 
@@ -22,8 +23,10 @@ from measure import (
     run,
     table,
 )
+from turns import cpu_times
 
 ENVIRONMENT = {"PYTHONMALLOC": "malloc"}
+ONE_THREAD, TWO_THREADS = "alloc_churn", "alloc_churn, 2 threads"
 PERL = (
     'my %h; for my $r (1..8) { %h = (); push @{$h{"k" . $_ % 50021}}, "v$_" for 1..300000;'
     " my @sorted = sort keys %h }"
@@ -35,8 +38,8 @@ def workloads() -> dict[str, Command]:
     output(["c++", "-E", WORKLOADS / "templates.cpp", "-o", "templates.ii"])
     compiler = output(["c++", "-print-prog-name=cc1plus"]).strip()
     return {
-        "alloc_churn": [churn, "1", "10000000", "20", "1000"],
-        "alloc_churn, 2 threads": [churn, "2", "10000000", "20", "1000"],
+        ONE_THREAD: [churn, "1", "10000000", "20", "1000"],
+        TWO_THREADS: [churn, "2", "10000000", "20", "1000"],
         "json_churn.py": [sys.executable, WORKLOADS / "json_churn.py", "8"],
         "job.sql": ["sqlite3", ":memory:", f".read {WORKLOADS / 'job.sql'}"],
         "cc1plus": [compiler, "-quiet", "-O1", "templates.ii", "-o", "/dev/null"],
@@ -56,8 +59,20 @@ def heaptrack_survives(program: Command) -> bool:
     return True
 
 
-def rows() -> Iterator[list[str]]:
-    for name, program in workloads().items():
+def two_threads(programs: dict[str, Command]) -> float:
+    """What an allocation costs on two threads, against one."""
+    commands = {}
+    for name in ONE_THREAD, TWO_THREADS:
+        commands[name] = programs[name]
+        commands[f"{name}!"] = record(f"{len(commands)}.ember", "--heap", "--", *programs[name])
+    return statistics.median(
+        (cpu[f"{TWO_THREADS}!"] - cpu[TWO_THREADS]) / (cpu[f"{ONE_THREAD}!"] - cpu[ONE_THREAD])
+        for cpu in cpu_times(commands, ENVIRONMENT)
+    )
+
+
+def rows(programs: dict[str, Command]) -> Iterator[list[str]]:
+    for name, program in programs.items():
         if (sys.argv[1:] and name not in sys.argv[1:]) or not shutil.which(program[0]):
             continue
         if name == "import torch" and not importlib.util.find_spec("torch"):
@@ -67,15 +82,18 @@ def rows() -> Iterator[list[str]]:
         if heaptrack_survives(program):
             commands["peer"] = ["heaptrack", "-o", "peer", *program]
             readers["peer"] = ["heaptrack_print", "peer.zst"]
-        costs, reading = compare(commands, ENVIRONMENT), compare(readers)
+        rounds, reading = cpu_times(commands, ENVIRONMENT), compare(readers)
         summary = json.loads(output([EMBERLINE, "report", "--json", "heap.ember"]))
         count = summary["totals"]["heap-allocations"]
-        added = [(costs[who].cpu - costs["bare"].cpu) / count * 1e9 for who in readers]
+        added = [[(cpu[who] - cpu["bare"]) / count * 1e9 for cpu in rounds] for who in readers]
+        ratios = [ours / peer for ours, peer in zip(*added, strict=True)] if added[1:] else []
         yield [
             name,
             f"{count / 1e6:.1f} M",
-            " / ".join(f"{nanoseconds:.0f}" for nanoseconds in added),
-            f"{added[1] / added[0]:.1f}" if added[1:] else "",
+            " / ".join(f"{statistics.median(nanoseconds):.0f}" for nanoseconds in added),
+            f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+            if ratios
+            else "",
             " / ".join(
                 f"{cost.wall:.2f} s, {cost.memory / 1e6:.0f} MB" for cost in reading.values()
             ),
@@ -83,15 +101,22 @@ def rows() -> Iterator[list[str]]:
         ]
 
 
-if __name__ == "__main__":
+def main() -> None:
+    programs = workloads()
     table(
         [
             "Workload",
             "Allocations",
             "ns added to each, Emberline / heaptrack",
-            "Times cheaper",
+            "Ratio",
             "Report, Emberline / heaptrack_print",
             "Bytes each",
         ],
-        rows(),
+        rows(programs),
     )
+    if TWO_THREADS in (sys.argv[1:] or programs):
+        print(f"\nTwo threads cost {two_threads(programs):.2f} times what one does.")
+
+
+if __name__ == "__main__":
+    main()
