@@ -52,33 +52,81 @@ pub(crate) fn largest_encoding<R: Row>(rows: usize) -> usize {
     R::COLUMNS * (9 + 8 * rows)
 }
 
-/// Writes the first row whole, since its differences are large, and the others as planes.
-/// Each plane is handed to `write` on its own, so that it can get its own entropy code.
-pub(crate) fn encode<R: Row>(rows: &[R], mut write: impl FnMut(&[u8])) {
-    let Some((first, rest)) = rows.split_first() else { return };
-    let mut columns: [Vec<Vec<u8>>; MOST_COLUMNS] = Default::default();
-    let mut tile = [[0u64; TILE]; MOST_COLUMNS];
-    for (start, part) in (0..).step_by(TILE).zip(rest.chunks(TILE)) {
-        let mut used_bits = [0; MOST_COLUMNS];
-        for (index, (row, before)) in part.iter().zip(&rows[start..]).enumerate() {
+/// A block that is being filled. Its rows become planes a tile at a time, since a whole block of them
+/// would push all else out of the cache.
+#[derive(Default)]
+pub(crate) struct OpenBlock<R> {
+    first: R,
+    /// The last row that is encoded, and those that wait.
+    tile: Vec<R>,
+    /// The rows in the planes, which are all but the first.
+    encoded: usize,
+    times: Option<(Time, Time)>,
+    columns: [Vec<Vec<u8>>; MOST_COLUMNS],
+}
+
+impl<R: Row> OpenBlock<R> {
+    pub fn of(rows: &[R]) -> Self {
+        let mut block = Self::default();
+        rows.iter().for_each(|&row| block.push(row));
+        block
+    }
+
+    pub fn len(&self) -> usize {
+        self.encoded + self.tile.len()
+    }
+
+    #[inline]
+    pub fn push(&mut self, row: R) {
+        self.tile.push(row);
+        if self.tile.len() > TILE {
+            self.encode_tile();
+        }
+    }
+
+    /// Encodes the rows that wait. Gives the first and last moment of all, unless there are none.
+    pub fn close(&mut self) -> Option<(Time, Time)> {
+        self.encode_tile();
+        self.times
+    }
+
+    /// Writes the first row whole, since its differences are large, and the others as planes.
+    /// Each plane is handed to `write` on its own, so that it can get its own entropy code.
+    pub fn write(&self, mut write: impl FnMut(&[u8])) {
+        let columns = &self.columns[..R::COLUMNS];
+        let mut head: Vec<u8> = columns.iter().map(|planes| planes.len() as u8).collect();
+        let first = self.first.split(&R::default());
+        head.extend(first.0[..R::COLUMNS].iter().flat_map(|value| value.to_le_bytes()));
+        write(&head);
+        columns.iter().flatten().for_each(|plane| write(plane));
+    }
+
+    #[inline(never)]
+    fn encode_tile(&mut self) {
+        let Some((&oldest, part)) = self.tile.split_first() else { return };
+        if self.encoded == 0 {
+            self.first = oldest;
+        }
+        let times = self.tile.iter().map(Row::times).chain(self.times);
+        self.times = times.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let (mut tile, mut used_bits) = ([[0u64; TILE]; MOST_COLUMNS], [0; MOST_COLUMNS]);
+        for (index, (row, before)) in part.iter().zip(&self.tile).enumerate() {
             for (column, &value) in row.split(before).0[..R::COLUMNS].iter().enumerate() {
                 tile[column][index % TILE] = value;
                 used_bits[column] |= value;
             }
         }
-        for ((planes, values), bits) in columns.iter_mut().zip(&tile).zip(used_bits) {
+        for ((planes, values), bits) in self.columns.iter_mut().zip(&tile).zip(used_bits) {
             let width = bits.bit_width().div_ceil(8) as usize;
-            planes.resize_with(planes.len().max(width), || vec![0; rest.len()]);
-            for (number, plane) in planes[..width].iter_mut().enumerate() {
-                let pairs = plane[start..].iter_mut().zip(values);
-                pairs.for_each(|(byte, value)| *byte = (value >> (8 * number)) as u8);
+            planes.resize_with(planes.len().max(width), || vec![0; self.encoded]);
+            for (number, plane) in planes.iter_mut().enumerate() {
+                let values = &values[..part.len()];
+                plane.extend(values.iter().map(|value| (value >> (8 * number)) as u8));
             }
         }
+        self.encoded += part.len();
+        self.tile.drain(..self.tile.len() - 1);
     }
-    let mut head: Vec<u8> = columns[..R::COLUMNS].iter().map(|planes| planes.len() as u8).collect();
-    head.extend(first.split(&R::default()).0[..R::COLUMNS].iter().flat_map(|v| v.to_le_bytes()));
-    write(&head);
-    columns.iter().flatten().for_each(|plane| write(plane));
 }
 
 /// Appends the `count` rows in `bytes` to `rows`, or gives `None` if the sizes disagree.

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use zstd::stream::raw::{Encoder, InBuffer, Operation as _, OutBuffer};
 
 use crate::chunk::{self, BLOCK_ROWS, Header};
-use crate::columns::{self, Row};
+use crate::columns::{OpenBlock, Row};
 use crate::{Time, Trie, definitions::*, ids::*, rows::*};
 
 /// Longer names are cut, so that one of them cannot make a chunk too large to read.
@@ -41,11 +41,11 @@ struct Pending {
     /// Definitions that may need stacks.
     late: Vec<u8>,
     losses: HashMap<&'static str, u64>,
-    samples: Vec<Sample>,
+    samples: OpenBlock<Sample>,
     spans: Vec<Vec<Span>>,
-    memory: Vec<MemoryChange>,
-    points: Vec<Point>,
-    measurements: Vec<Measurement>,
+    memory: OpenBlock<MemoryChange>,
+    points: OpenBlock<Point>,
+    measurements: OpenBlock<Measurement>,
 }
 
 macro_rules! definers {
@@ -65,7 +65,7 @@ macro_rules! adders {
         pub fn $method(&mut self, row: $row) {
             self.pending.$list.push(row);
             if self.pending.$list.len() == BLOCK_ROWS {
-                self.write_rows(0, |pending| &mut pending.$list);
+                self.write_rows(|pending| &mut pending.$list);
             }
         }
     )*};
@@ -273,11 +273,11 @@ impl Writer {
             self.define(Definition::Loss(kind.into(), count));
         }
         self.write_definitions();
-        self.write_rows(0, |pending| &mut pending.samples);
+        self.write_rows(|pending| &mut pending.samples);
         (0..self.pending.spans.len()).for_each(|track| self.write_spans(track));
-        self.write_rows(0, |pending| &mut pending.memory);
-        self.write_rows(0, |pending| &mut pending.points);
-        self.write_rows(0, |pending| &mut pending.measurements);
+        self.write_rows(|pending| &mut pending.memory);
+        self.write_rows(|pending| &mut pending.points);
+        self.write_rows(|pending| &mut pending.measurements);
         if self.error.is_none() {
             self.error = self.output.flush().err();
         }
@@ -320,7 +320,7 @@ impl Writer {
         let stacks = std::mem::take(&mut self.stacks);
         stacks[self.stacks_written..]
             .chunks(BLOCK_ROWS)
-            .for_each(|block| self.write_block(0, block));
+            .for_each(|block| self.write_block(0, OpenBlock::of(block)));
         (self.stacks_written, self.stacks) = (stacks.len(), stacks);
         let late = std::mem::take(&mut self.pending.late);
         self.write_definition_chunk(&late);
@@ -335,26 +335,33 @@ impl Writer {
     }
 
     fn write_spans(&mut self, track: usize) {
-        self.pending.spans[track].sort_by_key(|span| (span.start, u64::MAX - span.end));
-        self.write_rows(track as u32, |pending| &mut pending.spans[track]);
+        let spans = &mut self.pending.spans[track];
+        spans.sort_by_key(|span| (span.start, u64::MAX - span.end));
+        let block = OpenBlock::of(spans);
+        // Fresh memory would cost page faults. A list that stays empty loses its room next time.
+        if spans.is_empty() {
+            spans.shrink_to_fit();
+        }
+        spans.clear();
+        self.write_after_definitions(track as u32, block);
     }
 
-    fn write_rows<R: Row>(&mut self, track: u32, list: impl Fn(&mut Pending) -> &mut Vec<R>) {
-        let mut rows = std::mem::take(list(&mut self.pending));
-        if !rows.is_empty() {
+    fn write_rows<R: Row>(&mut self, block: impl Fn(&mut Pending) -> &mut OpenBlock<R>) {
+        let block = std::mem::take(block(&mut self.pending));
+        self.write_after_definitions(0, block);
+    }
+
+    fn write_after_definitions<R: Row>(&mut self, track: u32, block: OpenBlock<R>) {
+        if block.len() > 0 {
             self.write_definitions();
-            self.write_block(track, &rows);
-            // Fresh memory would cost page faults. A list that stays empty loses its room next time.
-            rows.clear();
-            *list(&mut self.pending) = rows;
+            self.write_block(track, block);
         }
     }
 
-    fn write_block<R: Row>(&mut self, track: u32, rows: &[R]) {
-        let times = rows.iter().map(Row::times);
-        let (first, last) = times.fold((Time::MAX, 0), |a, b| (a.0.min(b.0), a.1.max(b.1)));
-        let header = Header { tag: R::TAG, count: rows.len() as u32, track, first, last };
-        self.write_chunk(header, |write| columns::encode(rows, write));
+    fn write_block<R: Row>(&mut self, track: u32, mut block: OpenBlock<R>) {
+        let Some((first, last)) = block.close() else { return };
+        let header = Header { tag: R::TAG, count: block.len() as u32, track, first, last };
+        self.write_chunk(header, |write| block.write(write));
     }
 
     /// Compresses the pieces that `produce` gives. A large one ends a zstd block.

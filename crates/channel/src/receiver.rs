@@ -161,6 +161,9 @@ impl<'a> Receiver<'a> {
             let published = chunk[PUBLISHED].load(Acquire);
             let end = chunk.len().min((published & !CLOSED) as usize);
             if let Some(fresh @ [_, _, ..]) = chunk.get(stream.seen..end) {
+                // Another core wrote them. In so short a loop, the misses of the cache overlap.
+                let lines = fresh.iter().step_by(8);
+                std::hint::black_box(lines.fold(0, |all, word| all ^ word.load(Relaxed)));
                 (stream.unread, stream.seen) = (fresh, end);
                 return Some(());
             }

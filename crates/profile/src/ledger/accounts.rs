@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use emberline_capture::{MemoryChange, PoolId, StackId, ThreadId, Time, Writer};
 use foldhash::HashMap;
 
-use super::peaks::{Balance, Journal, Level};
+use super::peaks::{Journal, Level};
 
 /// One stack of one thread, in one pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,23 +22,24 @@ impl AccountId {
     }
 }
 
-/// An account's figures in this slice.
+/// An account's usual figures in this slice, in half a line of the cache.
+#[repr(align(32))]
 pub(super) struct Row {
     account: AccountId,
-    balance: Balance,
-    pub allocations: u64,
+    /// The change in its live bytes.
+    change: i64,
     pub bytes: u64,
-    pub temporary: u64,
-    pub releases: u64,
+    pub allocations: u32,
+    pub temporary: u32,
+    pub releases: u32,
+}
+
+/// Its other figures.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Rarities {
     pub guessed_releases: u64,
     pub lost_requests: u64,
     abandoned: u64,
-}
-
-impl AsMut<Balance> for Row {
-    fn as_mut(&mut self) -> &mut Balance {
-        &mut self.balance
-    }
 }
 
 struct Account {
@@ -60,6 +61,8 @@ pub(super) struct Accounts {
     /// Each account's position in `rows`, or `u32::MAX`.
     row_numbers: Vec<u32>,
     rows: Vec<Row>,
+    /// Those of the rows, up to the last that has any.
+    rarities: Vec<Rarities>,
 }
 
 impl Accounts {
@@ -92,7 +95,7 @@ impl Accounts {
     pub fn end_run(&mut self, kind: &mut Level) {
         self.journal.close(kind);
         if self.journal.is_due(self.rows.len()) {
-            self.journal.settle(&mut self.rows);
+            self.settle();
         }
     }
 
@@ -101,11 +104,17 @@ impl Accounts {
         self.numbered_row(account).1
     }
 
+    pub fn rarities(&mut self, account: AccountId) -> &mut Rarities {
+        let (number, _) = self.numbered_row(account);
+        self.rarities.resize(self.rarities.len().max(number + 1), Rarities::default());
+        &mut self.rarities[number]
+    }
+
     /// Changes an account's live bytes.
     #[inline(always)]
     pub fn change(&mut self, account: AccountId, bytes: i64, count: impl FnOnce(&mut Row)) {
         let (number, row) = self.numbered_row(account);
-        row.balance.now = row.balance.now.wrapping_add(bytes);
+        row.change = row.change.wrapping_add(bytes);
         count(row);
         self.journal.add(number, bytes);
     }
@@ -114,18 +123,18 @@ impl Accounts {
     pub fn abandon_all(&mut self) {
         for index in 0..self.accounts.len() {
             let change =
-                self.rows.get(self.row_numbers[index] as usize).map_or(0, |row| row.balance.now);
+                self.rows.get(self.row_numbers[index] as usize).map_or(0, |row| row.change);
             let live = self.accounts[index].live.wrapping_add(change);
             if live > 0 {
-                self.change(AccountId::at(index), -live, |row| row.abandoned += live as u64);
+                self.change(AccountId::at(index), -live, |_| {});
+                self.rarities(AccountId::at(index)).abandoned += live as u64;
             }
         }
     }
 
     pub fn write_slice(&mut self, time: Time, pool: PoolId, kind: &Level, writer: &mut Writer) {
         self.journal.open(kind);
-        self.journal.settle(&mut self.rows);
-        self.journal.begin_slice();
+        self.settle();
         // Neighbouring ids make small differences, which compress.
         let mut order: Vec<u64> = (self.rows.iter().zip(0..))
             .map(|(row, number)| {
@@ -134,29 +143,37 @@ impl Accounts {
             .collect();
         order.sort_unstable();
         for key in order {
-            let row = &self.rows[key as u32 as usize];
+            let number = key as u32 as usize;
+            let (row, rare) =
+                (&self.rows[number], self.rarities.get(number).copied().unwrap_or_default());
             let account = &mut self.accounts[row.account.index()];
-            let Balance { now, at_peaks: [at_pool_peak, at_kind_peak] } = row.balance;
-            account.live = account.live.wrapping_add(now);
+            let [at_pool_peak, at_kind_peak] = self.journal.at_peaks(number);
+            account.live = account.live.wrapping_add(row.change);
             self.row_numbers[row.account.index()] = u32::MAX;
             writer.memory_change(MemoryChange {
                 time,
                 pool,
                 thread: account.thread,
                 stack: account.stack,
-                allocations: row.allocations,
+                allocations: row.allocations.into(),
                 bytes: row.bytes,
-                growth: now.wrapping_add_unsigned(row.abandoned),
-                abandoned_bytes: row.abandoned,
-                temporary: row.temporary,
-                releases: row.releases,
-                guessed_releases: row.guessed_releases,
-                lost_requests: row.lost_requests,
+                growth: row.change.wrapping_add_unsigned(rare.abandoned),
+                abandoned_bytes: rare.abandoned,
+                temporary: row.temporary.into(),
+                releases: row.releases.into(),
+                guessed_releases: rare.guessed_releases,
+                lost_requests: rare.lost_requests,
                 at_kind_peak,
                 at_pool_peak,
             });
         }
         self.rows.clear();
+        self.rarities.clear();
+        self.journal.begin_slice();
+    }
+
+    fn settle(&mut self) {
+        self.journal.settle(self.rows.iter().map(|row| row.change));
     }
 
     #[inline(always)]
@@ -175,14 +192,11 @@ impl Accounts {
         self.row_numbers[account.index()] = number as u32;
         let row = self.rows.push_mut(Row {
             account,
-            balance: Balance::default(),
+            change: 0,
             allocations: 0,
             bytes: 0,
             temporary: 0,
             releases: 0,
-            guessed_releases: 0,
-            lost_requests: 0,
-            abandoned: 0,
         });
         (number, row)
     }

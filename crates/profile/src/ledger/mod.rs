@@ -303,7 +303,7 @@ impl Book<'_> {
         let (latest, accounts) = (calls.latest.take(), &mut self.pool.accounts);
         if let Some(block) = block {
             let is_temporary = by.is_some() & (latest == Some((address, block.owner)));
-            let count = |row: &mut Row| row.temporary += u64::from(is_temporary);
+            let count = |row: &mut Row| row.temporary += u32::from(is_temporary);
             accounts.change(block.owner, -(block.size as i64), count);
         }
         if let Some(by) = by {
@@ -317,7 +317,7 @@ impl Book<'_> {
             self.drop_block(block);
         }
         if let Some(by) = by {
-            self.pool.accounts.row(by).guessed_releases += 1;
+            self.pool.accounts.rarities(by).guessed_releases += 1;
         }
     }
 

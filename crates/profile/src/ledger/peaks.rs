@@ -33,14 +33,6 @@ impl Level {
     }
 }
 
-/// The change in an account's live bytes during this slice.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Balance {
-    pub now: i64,
-    /// The same up to the peak of the pool, and up to that of its kind, as of the last settling.
-    pub at_peaks: [i64; 2],
-}
-
 /// The changes to one pool.
 #[derive(Default)]
 pub(super) struct Journal {
@@ -55,6 +47,8 @@ pub(super) struct Journal {
     kind_rises: u64,
     /// For each of the two peaks, the entries before it, if it has moved since the last settling.
     marks: [Option<usize>; 2],
+    /// Each row's change up to the peak of the pool, and up to that of its kind, as last settled.
+    at_peaks: [Vec<i64>; 2],
 }
 
 impl Journal {
@@ -95,34 +89,35 @@ impl Journal {
         self.entries.len() >= USUAL_ENTRIES.max(rows)
     }
 
-    /// Brings the balances at the peaks up to date, between two runs.
+    /// Brings the figures at the peaks up to date, between two runs, given each row's change up to `now`.
     #[inline(never)]
-    pub fn settle<R: AsMut<Balance>>(&mut self, rows: &mut [R]) {
-        for (peak, mark) in std::mem::take(&mut self.marks).into_iter().enumerate() {
+    pub fn settle(&mut self, now: impl Iterator<Item = i64> + Clone) {
+        for (at_peak, mark) in self.at_peaks.iter_mut().zip(std::mem::take(&mut self.marks)) {
             let Some(mark) = mark else { continue };
-            rows.iter_mut().map(R::as_mut).for_each(|it| it.at_peaks[peak] = it.now);
+            at_peak.clear();
+            at_peak.extend(now.clone());
             for &(row, bytes) in &self.entries[mark..] {
-                let at_peak = &mut rows[row].as_mut().at_peaks[peak];
-                *at_peak = at_peak.wrapping_sub(bytes);
+                at_peak[row] = at_peak[row].wrapping_sub(bytes);
             }
         }
         self.entries.clear();
     }
 
+    /// A row's change up to the peak of the pool, and up to that of its kind.
+    #[inline(always)]
+    pub fn at_peaks(&self, row: usize) -> [i64; 2] {
+        self.at_peaks.each_ref().map(|rows| rows.get(row).copied().unwrap_or(0))
+    }
+
     pub fn begin_slice(&mut self) {
         self.level.begin_slice();
+        self.at_peaks.iter_mut().for_each(Vec::clear);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    impl AsMut<Self> for Balance {
-        fn as_mut(&mut self) -> &mut Self {
-            self
-        }
-    }
 
     #[test]
     fn long_runs_give_the_balances_that_a_copy_at_each_new_peak_gives() {
@@ -133,7 +128,7 @@ mod tests {
         };
         for _ in 0..20 {
             let (mut kind, mut journals) = (Level::default(), <[Journal; 3]>::default());
-            let mut rows = [[Balance::default(); 4]; 3];
+            let mut rows = [[0; 4]; 3];
             // The highest sum so far and the rows then: of each pool, and last of the kind.
             let mut copies = [(0, rows); 4];
             for _ in 0..300 {
@@ -142,10 +137,10 @@ mod tests {
                 journal.open(&kind);
                 for _ in 0..below(200) {
                     let (row, bytes) = (below(4), below(9) as i64 - 4);
-                    rows[pool][row].now += bytes;
+                    rows[pool][row] += bytes;
                     journal.add(row, bytes);
                     for (level, part) in [(pool, &rows[pool][..]), (3, rows.as_flattened())] {
-                        let sum = part.iter().map(|balance| balance.now).sum();
+                        let sum = part.iter().sum();
                         if sum > copies[level].0 {
                             copies[level] = (sum, rows);
                         }
@@ -153,15 +148,14 @@ mod tests {
                 }
                 journal.close(&mut kind);
                 if journal.is_due(4) {
-                    journal.settle(&mut rows[pool]);
+                    journal.settle(rows[pool].into_iter());
                 }
             }
             for (pool, journal) in journals.iter_mut().enumerate() {
                 journal.open(&kind);
-                journal.settle(&mut rows[pool]);
-                for (row, balance) in rows[pool].iter().enumerate() {
-                    assert_eq!(balance.at_peaks, [pool, 3].map(|it| copies[it].1[pool][row].now));
-                }
+                journal.settle(rows[pool].into_iter());
+                let expected = |row: usize| [pool, 3].map(|level| copies[level].1[pool][row]);
+                (0..4).for_each(|row| assert_eq!(journal.at_peaks(row), expected(row)));
             }
         }
     }
