@@ -67,9 +67,9 @@ fn apply_move(book: &mut Book, calls: &mut Calls, by: Option<AccountId>, call: &
 #[cold]
 fn open_heap_account(book: &mut Book, stream: &mut Stream, id: u32) -> Option<AccountId> {
     let (stack, (thread, _)) = (stream.stacks.get(id)?, stream.thread?);
-    let accounts = &mut stream.stacks.heap_accounts;
-    accounts.resize(accounts.len().max(id as usize + 1), None);
-    Some(*accounts[id as usize].insert(book.account(thread, stack)))
+    let account = book.account(thread, stack);
+    stream.stacks.heap_accounts.insert(id, account);
+    Some(account)
 }
 
 /// Applies the first `calls` while they are ordinary ones to the heap `pool`. Gives their count.
@@ -80,10 +80,9 @@ fn heap_run(book: &mut Book, pool: PoolId, streams: &mut [Stream], calls: &[Call
         if stream.calls.heap_pool != Some(pool) || call.pool != PoolTag::HEAP || call.address == 0 {
             return true;
         }
-        let by = match stream.stacks.heap_accounts.get(call.stack as usize) {
-            Some(&known @ Some(_)) => known,
-            _ if call.stack == 0 => None,
-            _ => open_heap_account(book, stream, call.stack),
+        let by = match stream.stacks.heap_accounts.get(call.stack) {
+            None if call.stack != 0 => open_heap_account(book, stream, call.stack),
+            known => known,
         };
         apply(book, &mut stream.calls.heap, by, call);
         false

@@ -20,11 +20,43 @@ use crate::Recording;
 const MOST_SKIPPED: usize = 64;
 const MOST_FRAMES: usize = 1 << 21;
 
+/// The account of each stack id, once the stream's present thread has opened it.
+#[derive(Default)]
+pub(super) struct OpenAccounts {
+    by_id: Vec<Option<AccountId>>,
+    /// The ids that have had one, so that a short thread costs little however many there are.
+    opened: Vec<u32>,
+}
+
+impl OpenAccounts {
+    #[inline(always)]
+    pub fn get(&self, id: u32) -> Option<AccountId> {
+        *self.by_id.get(id as usize)?
+    }
+
+    pub fn insert(&mut self, id: u32, account: AccountId) {
+        self.by_id.resize(self.by_id.len().max(id as usize + 1), None);
+        // Ids that are defined again and again would lengthen the list without end.
+        if self.opened.len() >= self.by_id.len() {
+            self.clear();
+        }
+        self.by_id[id as usize] = Some(account);
+        self.opened.push(id);
+    }
+
+    fn remove(&mut self, id: u32) {
+        self.by_id.get_mut(id as usize).map(Option::take);
+    }
+
+    pub fn clear(&mut self) {
+        self.opened.drain(..).for_each(|id| self.by_id[id as usize] = None);
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Stacks {
     entries: Vec<StackId>,
-    /// The account of each in the heap, once the stream's present thread has opened it.
-    pub heap_accounts: Vec<Option<AccountId>>,
+    pub heap_accounts: OpenAccounts,
     path: StackPath,
     is_truncated: bool,
     codes: Vec<Location>,
@@ -81,7 +113,7 @@ impl Stacks {
         }
         if let Some(id) = id {
             set(&mut self.entries, id, self.path.stack());
-            self.heap_accounts.get_mut(id as usize).map(Option::take);
+            self.heap_accounts.remove(id);
             // A sample's stack is counted with each sample. Those of calls are counted once each.
             writer.loss(
                 "truncated-stacks",
