@@ -82,9 +82,12 @@ def rows(programs: dict[str, Command]) -> Iterator[list[str]]:
         if heaptrack_survives(program):
             commands["peer"] = ["heaptrack", "-o", "peer", *program]
             readers["peer"] = ["heaptrack_print", "peer.zst"]
-        rounds, reading = cpu_times(commands, ENVIRONMENT), compare(readers)
+        # Turns stretch a recording, so the readers get that of a plain run.
+        run(commands["ours"], ENVIRONMENT)
+        reading, size = compare(readers), (SCRATCH / "heap.ember").stat().st_size
         summary = json.loads(output([EMBERLINE, "report", "--json", "heap.ember"]))
         count = summary["totals"]["heap-allocations"]
+        rounds = cpu_times(commands, ENVIRONMENT)
         added = [[(cpu[who] - cpu["bare"]) / count * 1e9 for cpu in rounds] for who in readers]
         ratios = [ours / peer for ours, peer in zip(*added, strict=True)] if added[1:] else []
         yield [
@@ -97,7 +100,7 @@ def rows(programs: dict[str, Command]) -> Iterator[list[str]]:
             " / ".join(
                 f"{cost.wall:.2f} s, {cost.memory / 1e6:.0f} MB" for cost in reading.values()
             ),
-            f"{(SCRATCH / 'heap.ember').stat().st_size / count:.2f}",
+            f"{size / count:.2f}",
         ]
 
 
