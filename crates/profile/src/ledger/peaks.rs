@@ -55,8 +55,9 @@ impl Journal {
     /// Begins a run of changes. Another pool may have raised the `kind`'s peak since the last.
     #[inline(always)]
     pub fn open(&mut self, kind: &Level) {
+        self.high_at = self.entries.len();
         if std::mem::replace(&mut self.kind_rises, kind.rises) != kind.rises {
-            self.marks[1] = Some(self.entries.len());
+            self.marks[1] = Some(self.high_at);
         }
     }
 
@@ -118,6 +119,22 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_sum_that_wraps_leaves_no_mark_past_the_entries() {
+        let (mut kind, mut journal) = (Level::default(), Journal::default());
+        for run in [&[i64::MAX, 1][..], &[-1], &[]] {
+            journal.open(&kind);
+            run.iter().for_each(|&bytes| journal.add(0, bytes));
+            journal.close(&mut kind);
+            journal.settle([7].into_iter());
+            if run.len() == 2 {
+                journal.begin_slice();
+                kind.begin_slice();
+            }
+        }
+        assert_eq!(journal.at_peaks(0), [7, 7]);
+    }
 
     #[test]
     fn long_runs_give_the_balances_that_a_copy_at_each_new_peak_gives() {
