@@ -101,6 +101,7 @@ impl Stream {
             None => 0,
         };
         self.output.sender.memory(time, MemoryCall { stack, ..call });
+        self.look_ahead();
     }
 
     /// The stack from `caller` outwards, for use at any time by any thread.
@@ -111,8 +112,8 @@ impl Stream {
         StackRef { stack, stream: self.output.sender.stream() }
     }
 
-    /// Has the cache fetch the room for the next GPU call's record. Those come too far apart for the CPU
-    /// to foresee it.
+    /// Has the cache fetch the room for the next records. They come too far apart for the CPU to foresee
+    /// it, and a store that misses holds up the program's own.
     #[inline(always)]
     pub fn look_ahead(&self) {
         prefetch(self.output.sender.ahead());

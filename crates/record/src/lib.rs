@@ -46,7 +46,7 @@ pub struct Options {
     pub agent: Agent,
     /// What it is to do. The recorder fills in the clock, perf events and the environment.
     pub settings: Settings,
-    /// Whether CPU samples may be thinned, if the program launches GPU work at a high rate.
+    /// Whether CPU samples may be thinned, if the program calls the GPU or the heap at a high rate.
     pub may_thin: bool,
     /// Events to sample besides the CPU clock.
     pub events: Vec<NamedEvent>,

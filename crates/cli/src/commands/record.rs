@@ -43,7 +43,7 @@ pub struct Record {
     /// Also track every heap allocation and anonymous mapping
     #[arg(long)]
     heap: bool,
-    /// CPU samples a second [default: 999, or 100 once GPU launches pass 10,000 a second]
+    /// CPU samples a second [default: 999, or 100 once GPU launches or heap calls are many]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u64).range(1..=50_000))]
     frequency: Option<u64>,
     /// Also sample these CPU events, such as cycles,cache-misses

@@ -119,3 +119,21 @@ fn memory_that_the_heap_does_not_explain_is_pointed_out() {
         .remarks();
     assert!(remarks.contains("explains only") && remarks.contains("see mmap-peak"), "{remarks}");
 }
+
+#[test]
+fn cpu_samples_are_thinned_after_many_heap_calls() {
+    let lab = Lab::new();
+    let churn = lab.build("alloc_churn.c", &[]);
+    for (options, count, is_thinned) in [
+        (&["--heap"][..], "3000000", true),
+        (&["--heap"], "100000", false),
+        (&["--heap", "--frequency", "999"], "3000000", false),
+    ] {
+        let recorded = lab.record(&[options, &[&churn, "1", count, "20", "100"]].concat());
+        assert_eq!(recorded.remarks().contains("not to slow the many heap calls"), is_thinned);
+        assert_eq!(recorded.folded("heap-allocations").under(&["churn_once"]).to_string(), count);
+        let totals = &recorded.report()["totals"];
+        let period = totals["cpu-time"].as_f64().unwrap() / totals["samples"].as_f64().unwrap();
+        assert_eq!(period > 1.5e6, is_thinned, "{period} ns a sample with {options:?}");
+    }
+}

@@ -38,6 +38,8 @@ pub(super) struct Memory {
     ledger: Ledger,
     slice_end: Ticks,
     failures: u32,
+    /// The ordinary calls so far, which are nearly all.
+    pub heap_calls: u64,
 }
 
 type Call = (usize, Ticks, MemoryCall);
@@ -116,6 +118,7 @@ impl Memory {
             if done == 0 {
                 self.rare_call(&mut streams[number], images, time, call, recording);
             }
+            self.heap_calls += done as u64;
             calls = &calls[done.max(1)..];
         }
     }

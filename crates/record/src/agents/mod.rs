@@ -82,6 +82,11 @@ impl Agents {
         self.images.len()
     }
 
+    /// How many calls to the heap have been counted.
+    pub fn heap_calls(&self) -> u64 {
+        self.memory.heap_calls
+    }
+
     /// Handles all that was sent up to `until`.
     pub fn drain(&mut self, receiver: &mut Receiver, until: Ticks, recording: &mut Recording) {
         self.ended(recording).into_iter().for_each(|image| receiver.end(image));

@@ -90,10 +90,7 @@ impl Session {
             {
                 return None;
             }
-            let launches = self.agents.gpus.launches;
-            if let Some(thinning) = self.thinning.take_if(|it| it.is_due(now, launches)) {
-                self.thin(thinning.period, now);
-            }
+            self.thin_if_due(now);
             if now >= next_flush {
                 self.flush();
                 next_flush = now + FLUSH_INTERVAL;
@@ -102,13 +99,18 @@ impl Session {
         }
     }
 
-    /// Samples CPU time every `period` from `now` on.
-    fn thin(&mut self, period: u64, now: Time) {
+    /// Samples CPU time less often from `now` on, if the program's calls have become too many.
+    fn thin_if_due(&mut self, now: Time) {
+        let Some(thinning) = &mut self.thinning else { return };
+        let (launches, heap_calls) = (self.agents.gpus.launches, self.agents.heap_calls());
+        let Some(calls) = thinning.cause(now, launches, heap_calls) else { return };
+        let period = thinning.period;
+        self.thinning = None;
         self.channel.iter().for_each(|channel| channel.owner.region().set_thinned());
         self.sampler.iter_mut().for_each(|sampler| sampler.slow_down(!self.window.is_open()));
         self.recording.cpu.set_period(period);
         self.recording.writer.note(format!(
-            "From {:.1} s on, the CPU was sampled {:.0} times a second, so as not to slow the many GPU launches. --frequency fixes the rate.",
+            "From {:.1} s on, the CPU was sampled {:.0} times a second, so as not to slow the many {calls}. --frequency fixes the rate.",
             (now - self.start) as f64 / 1e9,
             1e9 / period as f64,
         ));

@@ -44,7 +44,7 @@ impl Demo {
         let ourselves = std::env::current_exe()?;
         let mut recorder = Command::new(&ourselves);
         recorder
-            .args(["record", "--quiet", "--heap", "--output"])
+            .args(["record", "--quiet", "--heap", "--frequency=999", "--output"])
             .arg(&capture)
             .arg("--")
             .arg(&ourselves)
