@@ -247,10 +247,7 @@ fn awkward_command_buffers_are_counted_right_or_left_empty() {
 #[test]
 fn the_library_counts_each_level_in_a_pass_of_its_own() {
     let lab = need!(vulkan_lab(), "lavapipe and glslangValidator are needed");
-    let (library, headers) = (
-        built(&["--package=gpu-timer-c"], "/libgpu_timer_c.a"),
-        project("crates/gpu-timer-c/include"),
-    );
+    let (library, headers) = (built("/libgpu_timer_c.a"), project("crates/gpu-timer-c/include"));
     let program = lab
         .build("vulkan/counted.c", &["-I", headers.to_str().unwrap(), &library, "-lvulkan", "-lm"]);
     let expected =
@@ -273,11 +270,7 @@ fn a_set_of_two_passes_completes_on_radv() {
         ]))
         .contains("performance queries: ")
     );
-    let printed =
-        succeed(&mut lab.command(&[built(
-            &["--package=gpu-timer", "--example=counters"],
-            "/examples/counters",
-        )]));
+    let printed = succeed(&mut lab.command(&[built("/examples/counters")]));
     assert!(
         printed.starts_with("12 frames\n") && printed.contains("frame/clear: Waves: Some(0.0)"),
         "{printed}"

@@ -5,22 +5,20 @@ use std::process::Command;
 use crate::support::*;
 use crate::vulkan::{counts, outline, vulkan_lab};
 
-/// Builds a target of the workspace, and gives the path of `file`.
-pub fn built(arguments: &[&str], file: &str) -> String {
-    let options = ["build", "--locked", "--message-format=json"];
-    let messages =
-        succeed(Command::new(env!("CARGO")).current_dir(project("")).args(options).args(arguments));
+/// Builds the libraries and the examples, and gives the path of `file`.
+pub fn built(file: &str) -> String {
+    // A single package would have other features, and so build its libraries again.
+    let options =
+        ["build", "--workspace", "--lib", "--examples", "--locked", "--message-format=json"];
+    let messages = succeed(Command::new(env!("CARGO")).current_dir(project("")).args(options));
     messages.split('"').find(|word| word.starts_with('/') && word.ends_with(file)).unwrap().into()
 }
 
 #[test]
 fn the_rust_and_c_examples_work_alone_and_land_in_a_capture() {
     let lab = need!(vulkan_lab(), "lavapipe and glslangValidator are needed");
-    let rust = built(&["--package=gpu-timer", "--example=frames"], "/examples/frames");
-    let (library, headers) = (
-        built(&["--package=gpu-timer-c"], "/libgpu_timer_c.a"),
-        project("crates/gpu-timer-c/include"),
-    );
+    let rust = built("/examples/frames");
+    let (library, headers) = (built("/libgpu_timer_c.a"), project("crates/gpu-timer-c/include"));
     let c = lab.build(
         "../../examples/c/frames.c",
         &["-I", headers.to_str().unwrap(), &library, "-lvulkan", "-lm"],
