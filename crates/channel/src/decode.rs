@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::layout::{Head, Word, kind};
-use crate::{Handler, MemoryCall, Message, PoolTag, Step, Ticks};
+use crate::layout::{Head, STEPS, Word, kind};
+use crate::{Handler, MemoryCall, Message, PoolTag, Ticks};
 
 const MOST_MESSAGE_BYTES: usize = 16 << 20;
-const BATCH: usize = 64;
+const BATCH: usize = 128;
 
 pub(crate) struct Record<'a> {
     pub stream: usize,
@@ -33,7 +33,6 @@ impl Inbox {
         call_time: &mut Ticks,
         to: &mut impl Handler,
     ) -> Option<()> {
-        const STEPS: [Step; 4] = [Step::Allocate, Step::Release, Step::MoveFrom, Step::MoveTo];
         let Some(&step) = STEPS.get(usize::from(record.head.kind().wrapping_sub(kind::CALL)))
         else {
             return self.take_other(record, message, to);
@@ -41,35 +40,24 @@ impl Inbox {
         let [address, size] = record.payload.as_array()?.each_ref().map(|word| word.load(Relaxed));
         let (pool, stack) = (PoolTag(record.head.detail()), record.head.argument());
         *call_time = record.time;
-        self.calls.push((
+        self.take_call(
             record.stream,
             record.time,
             MemoryCall { step, pool, stack, address, size },
-        ));
-        self.hand_over_if_full(to);
+            to,
+        );
         Some(())
     }
 
-    /// Takes the brief records that `words` begin with, and gives the rest.
     #[inline(always)]
-    pub fn take_brief<'a>(
+    pub fn take_call(
         &mut self,
         stream: usize,
         time: Ticks,
-        words: &'a [Word],
+        call: MemoryCall,
         to: &mut impl Handler,
-    ) -> &'a [Word] {
-        let records = words.as_chunks().0;
-        let head = |[head, _]: &[Word; 2]| Head(head.load(Relaxed));
-        let count = records.iter().take_while(|record| head(record).is_brief()).count();
-        let call = |record| (stream, time, head(record).call(record[1].load(Relaxed)));
-        self.calls.extend(records[..count].iter().map(call));
-        self.hand_over_if_full(to);
-        &words[2 * count..]
-    }
-
-    #[inline(always)]
-    fn hand_over_if_full(&mut self, to: &mut impl Handler) {
+    ) {
+        self.calls.push((stream, time, call));
         if self.calls.len() >= BATCH {
             self.hand_over(to);
         }

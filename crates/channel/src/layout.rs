@@ -12,8 +12,8 @@
 //!          | ticks
 //!          | payload ...
 //!
-//! brief    | stack << 32 | size << 8 | kind    a heap call at the time of the stream's previous call
-//!          | address
+//! brief    | stack << 32 | size << 8 | kind    a heap call,
+//!          | ticks << 48 | address             so long after the stream's previous call
 //! ```
 //!
 //! A sender claims the lowest free chunk, so that few pages are ever touched, and closes it when it
@@ -26,7 +26,7 @@ pub(crate) use loom::sync::atomic::AtomicU64 as Word;
 pub(crate) use std::sync::atomic::AtomicU64 as Word;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::{ImageId, MemoryCall, PoolTag, Step};
+use crate::{ImageId, MemoryCall, PoolTag, Step, Ticks};
 
 /// The control words.
 #[derive(Clone, Copy)]
@@ -68,9 +68,14 @@ pub(crate) mod kind {
     pub const MESSAGE: u8 = 6;
     /// One more piece of GPU work is outstanding.
     pub const LAUNCH: u8 = 7;
-    /// A brief record. Its step is added likewise, and is one of the first two.
+    /// A brief record. Its step is added likewise.
     pub const BRIEF: u8 = 8;
 }
+
+/// The steps, in the order in which they are added to a kind.
+pub(crate) const STEPS: [Step; 4] = [Step::Allocate, Step::Release, Step::MoveFrom, Step::MoveTo];
+/// Those of a brief record's address.
+const ADDRESS_BITS: u32 = 48;
 
 /// A record's first word.
 #[derive(Clone, Copy)]
@@ -83,25 +88,36 @@ impl Head {
         Self(u64::from(argument) << 32 | low)
     }
 
-    /// That of a brief record, if `call` can be one.
+    /// The brief record of a `call` that came so many `ticks` after the previous, if it fits into one.
     #[inline(always)]
-    pub fn brief(call: MemoryCall) -> Option<Self> {
-        let is_plain = matches!(call.step, Step::Allocate | Step::Release);
+    pub fn brief(call: MemoryCall, ticks: u64) -> Option<[u64; 2]> {
+        let excess = call.size >> 24 | call.address >> ADDRESS_BITS | ticks >> (64 - ADDRESS_BITS);
         let kind = u64::from(kind::BRIEF + call.step as u8);
-        (is_plain && call.pool == PoolTag::HEAP && call.size < 1 << 24)
-            .then(|| Self(u64::from(call.stack) << 32 | call.size << 8 | kind))
+        let head = u64::from(call.stack) << 32 | call.size << 8 | kind;
+        (call.pool == PoolTag::HEAP && excess == 0)
+            .then_some([head, ticks << ADDRESS_BITS | call.address])
     }
 
     #[inline(always)]
     pub fn is_brief(self) -> bool {
-        self.kind() & !1 == kind::BRIEF
+        self.kind() & !3 == kind::BRIEF
+    }
+
+    /// The time of a record with this `second` word, whose stream last made a call at `call_time`.
+    #[inline(always)]
+    pub fn time(self, second: u64, call_time: Ticks) -> Ticks {
+        Ticks(if self.is_brief() {
+            call_time.0.wrapping_add(second >> ADDRESS_BITS)
+        } else {
+            second
+        })
     }
 
     /// The call of a brief record.
     #[inline(always)]
-    pub fn call(self, address: u64) -> MemoryCall {
-        let step = if self.kind() == kind::BRIEF { Step::Allocate } else { Step::Release };
-        let size = u64::from(self.0 as u32 >> 8);
+    pub fn call(self, second: u64) -> MemoryCall {
+        let step = STEPS[usize::from(self.kind() & 3)];
+        let (address, size) = (second % (1 << ADDRESS_BITS), u64::from(self.0 as u32 >> 8));
         MemoryCall { step, pool: PoolTag::HEAP, stack: self.argument(), address, size }
     }
 

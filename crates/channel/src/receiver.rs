@@ -41,7 +41,7 @@ struct Stream<'a> {
     unread: &'a [Word],
     is_missing_chunk: bool,
     message: Vec<u8>,
-    /// That of its latest memory call, which brief records share.
+    /// That of its latest memory call, from which a brief record counts.
     call_time: Ticks,
 }
 
@@ -141,7 +141,7 @@ impl<'a> Receiver<'a> {
         }
         let stream = self.streams[number].as_ref()?;
         let [head, second] = stream.unread.first_chunk()?.each_ref().map(|word| word.load(Relaxed));
-        let time = if Head(head).is_brief() { stream.call_time } else { Ticks(second) };
+        let time = Head(head).time(second, stream.call_time);
         // A stamp from the future would block its stream, and in the end the program, for ever.
         Some(if time > until && time > self.clock.now() { until } else { time })
     }
@@ -227,21 +227,24 @@ impl<'a> Receiver<'a> {
     #[inline(always)]
     fn read(&mut self, number: usize, limit: Ticks, handler: &mut impl Handler) {
         let Some(stream) = &mut self.streams[number] else { return };
-        let mut unread = stream.unread;
-        while let [head, time, rest @ ..] = unread {
-            let (head, time) = (Head(head.load(Relaxed)), Ticks(time.load(Relaxed)));
-            if head.is_brief() {
-                unread = self.inbox.take_brief(number, stream.call_time, unread, handler);
-                continue;
-            }
+        let (mut unread, mut call_time) = (stream.unread, stream.call_time);
+        while let [head, second, rest @ ..] = unread {
+            let (head, second) = (Head(head.load(Relaxed)), second.load(Relaxed));
+            let time = head.time(second, call_time);
             if time > limit && unread.len() < stream.unread.len() {
                 break;
             }
+            if head.is_brief() {
+                self.inbox.take_call(number, time, head.call(second), handler);
+                (unread, call_time) = (rest, time);
+                continue;
+            }
+            std::hint::cold_path();
             let parts = rest.split_at_checked(head.words().wrapping_sub(2));
             let record = parts.map(|(payload, _)| Record { stream: number, head, time, payload });
             if record
                 .and_then(|record| {
-                    self.inbox.take(record, &mut stream.message, &mut stream.call_time, handler)
+                    self.inbox.take(record, &mut stream.message, &mut call_time, handler)
                 })
                 .is_none()
             {
@@ -249,7 +252,7 @@ impl<'a> Receiver<'a> {
             }
             unread = parts.map_or(&[], |(_, after)| after);
         }
-        stream.unread = unread;
+        (stream.unread, stream.call_time) = (unread, call_time);
     }
 
     fn retire(&mut self, image: ImageId, handler: &mut impl Handler) {

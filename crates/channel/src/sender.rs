@@ -92,10 +92,9 @@ impl<'a> Sender<'a> {
     /// Sends one step of a memory call.
     #[inline(always)]
     pub fn memory(&mut self, time: Ticks, call: MemoryCall) {
-        if std::mem::replace(&mut self.call_time, time) == time
-            && let Some(head) = Head::brief(call)
-        {
-            return self.write([head.0, call.address], &[]);
+        let previous = std::mem::replace(&mut self.call_time, time);
+        if let Some(words) = Head::brief(call, time.0.wrapping_sub(previous.0)) {
+            return self.write(words, &[]);
         }
         let head = Head::new(kind::CALL + call.step as u8, 4, call.pool.0, call.stack);
         self.record(head, time, &[call.address, call.size]);

@@ -131,12 +131,17 @@ fn our_part_of_a_list_goes_first_once() {
     assert_eq!(joined(Some(b"/a:/b")), None);
 }
 
+/// Numbers that are small, or about the first that so many `bits` cannot hold.
+fn near(bits: u32) -> impl Strategy<Value = u64> {
+    prop_oneof![3 => 0..4u64, 1 => (1u64 << bits) - 2..(1 << bits) + 2]
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
-    fn calls_arrive_as_they_were_sent_whether_or_not_they_share_a_time(
-        calls in prop::collection::vec((0..6u8, 0..6usize, 0..5u8, any::<u32>(), 0..4u64, 0..26u32, 0..2u64), 0..200),
+    fn calls_arrive_as_they_were_sent_on_both_sides_of_each_limit_of_a_brief_record(
+        calls in prop::collection::vec((0..6u8, 0..6usize, 0..5u8, any::<u32>(), near(48), near(24), near(16)), 0..200),
     ) {
         use Step::*;
         let words = zeros(64, 32);
@@ -144,16 +149,16 @@ proptest! {
         let mut senders = [1, 2].map(|image| Sender::new(region, ImageId(image)));
         let (mut receiver, mut log) = (Receiver::new(region, Clock::Monotonic), Log::default());
         let (mut time, mut sender, mut sent) = (Ticks(0), 0, Vec::new());
-        for (between, step, pool, stack, address, size_bits, less) in calls {
+        for (between, step, pool, stack, address, size, wait) in calls {
             match between {
-                0 => (time.0, sender) = (time.0 + 1, stack as usize % 2),
+                0 => (time.0, sender) = (time.0 + wait.max(1), stack as usize % 2),
                 1 => senders[sender].launch(),
                 2 => receiver.drain(time, &mut log),
                 _ => {}
             }
             let step = [Allocate, Allocate, Release, Release, MoveFrom, MoveTo][step];
             let pool = if pool == 0 { PoolTag::MMAP } else { PoolTag::HEAP };
-            let call = MemoryCall { step, pool, stack, address, size: (1 << size_bits) - less };
+            let call = MemoryCall { step, pool, stack, address, size };
             senders[sender].memory(time, call);
             sent.push((time, call));
         }
