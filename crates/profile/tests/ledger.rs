@@ -35,7 +35,7 @@ fn check_halves<const N: usize>(events: &str, expected: [u64; 5], peak: [(&str, 
     for event in events.split(", ") {
         let words: Vec<_> = event.split(' ').collect();
         let number = |index: usize| words[index].parse().unwrap();
-        let book = &mut ledger.book(pool);
+        let book = ledger.book(pool);
         let by = book.account(builder.thread, builder.stack(words[0]));
         match words[1] {
             "request" => halves.request(by, number(2), number(3)),
@@ -104,7 +104,7 @@ fn the_peak_is_found_among_any_number_of_blocks() {
         let mut calls = Calls::default();
         // Each slice replaces the only live block, and is written by itself. The third's is the largest.
         for slice in 1..=slices {
-            let book = &mut ledger.book(pool);
+            let book = ledger.book(pool);
             let by = book.account(builder.thread, builder.stack(&format!("main;f{slice}")));
             book.release(&mut calls, Some(by), 64, 0);
             book.allocate(&mut calls, by, 64, if slice == 3 { 1000 } else { slice });
@@ -124,7 +124,7 @@ fn pages_are_released_in_parts_and_replaced() {
     const PAGE: u64 = 4096;
     let mut builder = Builder::new();
     let (mut ledger, pool) = ledger(&mut builder, PoolKind::Mmap, Addressing::Pages);
-    let (book, calls) = (&mut ledger.book(pool), &mut Calls::default());
+    let (book, calls) = (ledger.book(pool), &mut Calls::default());
     let [a, b, c] = ["A", "B", "C"].map(|name| book.account(builder.thread, builder.stack(name)));
     book.allocate(calls, a, 10 * PAGE, 10 * PAGE);
     book.release(calls, Some(b), 12 * PAGE, 1);
@@ -245,7 +245,7 @@ proptest! {
             let naive = if only.is_none_or(|only| only == process) { &mut naive } else { &mut unselected };
             let (stack, address, history) = (format!("f{stack}"), slot << 40, &mut histories[process]);
             let is_live = |address| naive.blocks.contains_key(&(process, address));
-            let book = &mut ledger.book(pools[process]);
+            let book = ledger.book(pools[process]);
             let by = book.account(threads[process], builder.stack(&stack));
             match call {
                 Call::Allocate(size) if !is_live(address) => {

@@ -61,7 +61,7 @@ impl Heap {
             let pool = Pool { kind: PoolKind::Heap, process: hit.process, device: None };
             (self.ledger.add_pool(pool, Addressing::Lossy, writer), HashMap::default())
         });
-        let (halves, book) = (threads.entry(hit.thread).or_default(), &mut self.ledger.book(*pool));
+        let (halves, book) = (threads.entry(hit.thread).or_default(), self.ledger.book(*pool));
         let by = book.account(hit.thread, hit.stack);
         match (amount.map(|amount| amount.checked_mul(blocks.unwrap_or(1))), released) {
             (Some(size), old) => {

@@ -90,7 +90,7 @@ impl Halves {
         if address != 0 {
             self.calls.latest = None;
             book.place(address, super::Block { size: 0, owner: by }, by);
-            book.pool.accounts.rarities(by).lost_requests += 1;
+            book.accounts.rarities(by).lost_requests += 1;
         }
     }
 }

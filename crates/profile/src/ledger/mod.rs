@@ -32,7 +32,8 @@ pub enum Addressing {
     Pages,
 }
 
-struct PoolState {
+/// One pool, which takes calls while it is [open](Ledger::book).
+pub struct Book {
     kind: PoolKind,
     addressing: Addressing,
     by_address: ByAddress,
@@ -45,7 +46,7 @@ struct PoolState {
 /// All pools of one recording. No one else may define any in its capture.
 #[derive(Default)]
 pub struct Ledger {
-    pools: Vec<PoolState>,
+    pools: Vec<Book>,
     kinds: [Level; PoolKind::ALL.len()],
     in_slice: Vec<PoolId>,
     /// The pool that was opened last, whose run of changes has yet to be ended.
@@ -68,16 +69,11 @@ struct Moving {
     length: u64,
 }
 
-/// One pool, open for calls.
-pub struct Book<'a> {
-    pool: &'a mut PoolState,
-}
-
 impl Ledger {
     /// Defines a pool.
     pub fn add_pool(&mut self, pool: Pool, addressing: Addressing, writer: &mut Writer) -> PoolId {
         let (by_address, ranges, accounts, is_in_slice, has_ended) = Default::default();
-        self.pools.push(PoolState {
+        self.pools.push(Book {
             kind: pool.kind,
             addressing,
             by_address,
@@ -91,7 +87,7 @@ impl Ledger {
 
     /// Opens `pool` for calls in the current slice.
     #[inline(always)]
-    pub fn book(&mut self, id: PoolId) -> Book<'_> {
+    pub fn book(&mut self, id: PoolId) -> &mut Book {
         self.end_run();
         self.open = Some(id);
         let pool = &mut self.pools[id.index()];
@@ -100,7 +96,7 @@ impl Ledger {
             self.in_slice.push(id);
         }
         pool.accounts.begin_run(&self.kinds[pool.kind as usize]);
-        Book { pool }
+        pool
     }
 
     #[inline(always)]
@@ -114,9 +110,9 @@ impl Ledger {
     /// Says that a pool's process has ended. Its blocks stay leaked, but are no longer live.
     pub fn end_pool(&mut self, id: PoolId) {
         let book = self.book(id);
-        book.pool.accounts.abandon_all();
-        (book.pool.by_address, book.pool.ranges) = Default::default();
-        book.pool.has_ended = true;
+        book.accounts.abandon_all();
+        (book.by_address, book.ranges) = Default::default();
+        book.has_ended = true;
     }
 
     /// Writes the current slice, and begins the next. Returns its start, which is `time` or just after.
@@ -144,17 +140,17 @@ impl Ledger {
     }
 }
 
-impl Book<'_> {
+impl Book {
     /// The account of a thread's stack. It holds until the pool ends.
     #[inline]
     pub fn account(&mut self, thread: ThreadId, stack: StackId) -> AccountId {
-        self.pool.accounts.open(thread, stack)
+        self.accounts.open(thread, stack)
     }
 
     /// Says that calls for these addresses are about to come, which makes them faster.
     #[inline(always)]
     pub fn expect(&self, addresses: impl Iterator<Item = u64>) {
-        self.pool.by_address.warm(addresses);
+        self.by_address.warm(addresses);
     }
 
     /// `size` bytes were obtained at `address`. Address 0 is a refusal, and changes nothing.
@@ -166,7 +162,7 @@ impl Book<'_> {
         }
         let block = Block { size: size.min(MOST_BYTES), owner: by };
         self.place(address, block, by);
-        self.pool.accounts.change(by, block.size as i64, |row| {
+        self.accounts.change(by, block.size as i64, |row| {
             row.allocations += 1;
             row.bytes = row.bytes.saturating_add(block.size);
         });
@@ -176,8 +172,8 @@ impl Book<'_> {
     /// account, only the live bytes change.
     #[inline(always)]
     pub fn release(&mut self, calls: &mut Calls, by: Option<AccountId>, address: u64, length: u64) {
-        let block = match self.pool.addressing {
-            Addressing::Exact => self.pool.by_address.remove(address),
+        let block = match self.addressing {
+            Addressing::Exact => self.by_address.remove(address),
             _ => return self.release_range(calls, by, address, length),
         };
         self.count_release(calls, by, address, block);
@@ -185,8 +181,8 @@ impl Book<'_> {
 
     /// The block at `address`, or `length` bytes of pages from there, is about to be resized.
     pub fn begin_move(&mut self, calls: &mut Calls, address: u64, length: u64) {
-        let parts = match self.pool.addressing {
-            Addressing::Exact => self.pool.by_address.remove(address),
+        let parts = match self.addressing {
+            Addressing::Exact => self.by_address.remove(address),
             Addressing::Lossy => None,
             Addressing::Pages => self.detach_pages(address, length),
         };
@@ -204,7 +200,7 @@ impl Book<'_> {
             }
             return;
         }
-        match self.pool.addressing {
+        match self.addressing {
             Addressing::Lossy => self.release_range(calls, by, old.address, old.length),
             // It was a mapping of a file.
             Addressing::Pages if old.parts.is_none() => return,
@@ -217,9 +213,9 @@ impl Book<'_> {
 
     #[inline(always)]
     fn place(&mut self, address: u64, block: Block, by: AccountId) {
-        match self.pool.addressing {
+        match self.addressing {
             Addressing::Exact => {
-                if let Some(old) = self.pool.by_address.insert(address, block) {
+                if let Some(old) = self.by_address.insert(address, block) {
                     self.guess_release(Some(by), Some(old));
                 }
             }
@@ -229,13 +225,13 @@ impl Book<'_> {
 
     #[inline(never)]
     fn place_range(&mut self, address: u64, block: Block, by: AccountId) {
-        if self.pool.addressing == Addressing::Pages {
+        if self.addressing == Addressing::Pages {
             self.cut_pages(address, block.size, |book, part| book.drop_block(part));
         }
-        while let Some((_, old)) = self.pool.ranges.remove_overlapping(address, block.size) {
+        while let Some((_, old)) = self.ranges.remove_overlapping(address, block.size) {
             self.guess_release(Some(by), Some(old));
         }
-        self.pool.ranges.insert(address, block);
+        self.ranges.insert(address, block);
     }
 
     #[inline(never)]
@@ -249,15 +245,15 @@ impl Book<'_> {
         if address == 0 {
             return;
         }
-        let block = match self.pool.addressing {
+        let block = match self.addressing {
             Addressing::Pages => self.detach_pages(address, length),
-            _ => self.pool.ranges.remove(address),
+            _ => self.ranges.remove(address),
         };
         if block.is_some() {
             self.count_release(calls, by, address, block);
-        } else if self.pool.addressing == Addressing::Lossy {
+        } else if self.addressing == Addressing::Lossy {
             calls.latest = None;
-            let around = self.pool.ranges.remove_overlapping(address, 1);
+            let around = self.ranges.remove_overlapping(address, 1);
             self.guess_release(by, around.map(|(_, block)| block));
         }
     }
@@ -276,14 +272,14 @@ impl Book<'_> {
     /// Removes the pages that `length` bytes from `start` touch, and visits each part of a block.
     fn cut_pages(&mut self, start: u64, length: u64, mut visit: impl FnMut(&mut Self, Block)) {
         let end = start.saturating_add(length.min(MOST_BYTES).next_multiple_of(4096));
-        while let Some((address, block)) = self.pool.ranges.remove_overlapping(start, end - start) {
+        while let Some((address, block)) = self.ranges.remove_overlapping(start, end - start) {
             let below = start.saturating_sub(address).min(block.size);
             let above =
                 address.saturating_add(block.size).saturating_sub(end).min(block.size - below);
             for (address, size) in
                 [(address, below), (end, above)].into_iter().filter(|part| part.1 > 0)
             {
-                self.pool.ranges.insert(address, Block { size, ..block });
+                self.ranges.insert(address, Block { size, ..block });
             }
             visit(self, Block { size: block.size - below - above, ..block });
             if address <= start {
@@ -300,7 +296,7 @@ impl Book<'_> {
         address: u64,
         block: Option<Block>,
     ) {
-        let (latest, accounts) = (calls.latest.take(), &mut self.pool.accounts);
+        let (latest, accounts) = (calls.latest.take(), &mut self.accounts);
         if let Some(block) = block {
             let is_temporary = by.is_some() & (latest == Some((address, block.owner)));
             let count = |row: &mut Row| row.temporary += u32::from(is_temporary);
@@ -317,11 +313,11 @@ impl Book<'_> {
             self.drop_block(block);
         }
         if let Some(by) = by {
-            self.pool.accounts.rarities(by).guessed_releases += 1;
+            self.accounts.rarities(by).guessed_releases += 1;
         }
     }
 
     fn drop_block(&mut self, block: Block) {
-        self.pool.accounts.change(block.owner, -(block.size as i64), |_| {});
+        self.accounts.change(block.owner, -(block.size as i64), |_| {});
     }
 }

@@ -114,7 +114,7 @@ impl Memory {
             let done = streams[number]
                 .calls
                 .heap_pool
-                .map_or(0, |pool| heap_run(&mut self.ledger.book(pool), pool, streams, in_slice));
+                .map_or(0, |pool| heap_run(self.ledger.book(pool), pool, streams, in_slice));
             if done == 0 {
                 self.rare_call(&mut streams[number], images, time, call, recording);
             }
@@ -182,7 +182,7 @@ impl Memory {
             }
             other => stream.calls.others.entry(other).or_default(),
         };
-        let book = &mut self.ledger.book(pool);
+        let book = self.ledger.book(pool);
         let by = stack.map(|stack| book.account(thread, stack));
         apply(book, calls, by, &call);
     }
