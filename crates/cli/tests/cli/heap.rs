@@ -136,4 +136,6 @@ fn cpu_samples_are_thinned_after_many_heap_calls() {
         let period = totals["cpu-time"].as_f64().unwrap() / totals["samples"].as_f64().unwrap();
         assert_eq!(period > 1.5e6, is_thinned, "{period} ns a sample with {options:?}");
     }
+    let unrecorded = lab.record(&["--heap", "--paused", &churn, "1", "3000000", "20", "100"]);
+    assert!(!unrecorded.remarks().contains("heap calls"));
 }

@@ -38,7 +38,7 @@ pub(super) struct Memory {
     ledger: Ledger,
     slice_end: Ticks,
     failures: u32,
-    /// The ordinary calls so far, which are nearly all.
+    /// Roughly how many calls to the heap have been counted.
     pub heap_calls: u64,
 }
 
@@ -118,7 +118,8 @@ impl Memory {
             if done == 0 {
                 self.rare_call(&mut streams[number], images, time, call, recording);
             }
-            self.heap_calls += done as u64;
+            // Outside a window, releases still come, but with no stack.
+            self.heap_calls += if call.stack == 0 { 0 } else { done as u64 };
             calls = &calls[done.max(1)..];
         }
     }

@@ -82,7 +82,7 @@ impl Agents {
         self.images.len()
     }
 
-    /// How many calls to the heap have been counted.
+    /// Roughly how many calls to the heap have been counted.
     pub fn heap_calls(&self) -> u64 {
         self.memory.heap_calls
     }
