@@ -216,10 +216,7 @@ pub fn memory(step: Step, kind: PoolKind, device: u32, address: u64, size: u64) 
     crate::pytorch::announce_caller();
     let call = MemoryCall { step, pool: PoolTag::new(kind, device), stack: 0, address, size };
     with_caller(|caller| {
-        with_stream(|stream| {
-            stream.send_memory(call, Some(caller));
-            stream.look_ahead();
-        });
+        with_stream(|stream| stream.send_memory(call, Some(caller)));
     });
 }
 

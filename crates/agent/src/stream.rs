@@ -115,7 +115,7 @@ impl Stream {
     /// Has the cache fetch the room for the next records. They come too far apart for the CPU to foresee
     /// it, and a store that misses holds up the program's own.
     #[inline(always)]
-    pub fn look_ahead(&self) {
+    fn look_ahead(&self) {
         prefetch(self.output.sender.ahead());
     }
 
