@@ -186,7 +186,7 @@ impl PageMap {
     /// The value for `hash`, which is `otherwise` if it had none. Without memory, it stays absent.
     #[inline]
     pub fn entry(&mut self, hash: u64, otherwise: u64) -> Option<&mut u64> {
-        if 2 * self.entries >= self.slots.len() {
+        if 4 * self.entries >= 3 * self.slots.len() {
             self.grow()?;
         }
         let mask = self.slots.len() - 1;

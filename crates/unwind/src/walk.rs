@@ -66,6 +66,13 @@ pub(crate) struct Read {
     fp_slot: u64,
 }
 
+#[cfg(test)]
+impl Read {
+    pub fn of(slot: u64, value: u64) -> Self {
+        Self { slot, value, fp_slot: NOT_A_FRAME }
+    }
+}
+
 /// The `fp_slot` of a frame pointer that is in a register, or nowhere.
 const IN_REGISTER: u64 = 0;
 /// The `fp_slot` of a frame that a complex rule found, whose `slot` was not really read.

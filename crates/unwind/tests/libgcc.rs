@@ -86,7 +86,7 @@ fn mixed_frames_of_any_depth() {
 }
 
 #[test]
-fn so_many_shapes_that_the_old_ones_are_overwritten() {
+fn thousands_of_deep_shapes() {
     check_random_paths(7, 100..300, || (0..2).for_each(|_| assert_same()));
     check_random_paths(7, 0..5, assert_same);
 }

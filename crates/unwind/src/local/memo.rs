@@ -1,61 +1,103 @@
 //! Recognises a stack that has been walked before, without walking it.
 //!
 //! A walk is a chain of dependent loads: return address, rule, next return address. But it is also a
-//! function of the words that it reads. So the memo guesses the stack's *shape*, which is the list of
-//! slots that a walk would read, loads them all at once and hashes them. If a walk has once read
-//! just those values from just those slots, this is its stack. A wrong guess finds nothing.
+//! function of the words that it reads. So the memo guesses the stack's [shape](Shapes), loads those
+//! slots all at once and hashes them. If a walk has once read just those values from just those slots,
+//! this is its stack. A wrong guess finds nothing.
 //!
-//! A compiler has hundreds of thousands of shapes, and a miss of the CPU's cache costs as much as a
-//! walk. So only recent shapes are kept, close together, each with the stack that it last stood for.
+//! A compiler has hundreds of thousands of stacks, and a miss of the CPU's cache costs as much as a walk.
+//! But nine times in ten a stack is followed by the same one as last time. So each names its successor,
+//! which is fetched while the program runs on, and the table of all stacks is seldom asked.
 
-use super::measure::{KEYS, LANES, MOST_READS, Measure, Ruler, floor};
-use crate::arch::{add_and_multiply, prefetch};
-use crate::pages::{PageBox, PageMap, mix};
+use std::hint::select_unpredictable;
+
+use super::measure::{Measure, Ruler};
+use super::shapes::Shapes;
+use crate::arch::prefetch;
+use crate::pages::{PageBox, PageMap, PageVec, mix};
 use crate::walk::Read;
 
 const GUESSES: usize = 1 << 15;
-/// Those that follow one shape lie in two lines of the cache, which are fetched before the call is known.
-const NEAR_GUESSES: usize = 32;
-/// A new shape overwrites those that began this many words before it.
-const RING_WORDS: u32 = 1 << 16;
-const MOST_SHAPE_WORDS: u32 = (HEAD_WORDS + MOST_READS / LANES) as u32;
+/// So few stacks stay in the cache by themselves.
+const CACHED_STACKS: usize = 4096;
+/// Known stacks and their shapes are dropped once they take so much. Their ids stay.
+const MOST_BYTES: usize = 8 << 20;
 
-/// A shape's words are these, and then one for each group of slots. A slot is its distance in words
-/// above the caller's saved frame pointer, in 16 bits.
-const SIGNATURE: usize = 0;
-const LATEST_SUM: usize = 1;
-const LATEST_ID: usize = 2;
-const HEAD_WORDS: usize = 3;
-/// Set beside the id once a second stack has had the shape.
-const IS_SHARED: u64 = 1 << 32;
+/// A stack that has been walked.
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+struct Known {
+    hash: u64,
+    id: u32,
+    shape: u32,
+    /// The stacks that have followed it, the latest first.
+    next: [Link; 2],
+}
+
+/// From the top, the position of a known stack and that of its shape, in 24 bits each, and its call's tag.
+#[derive(Clone, Copy, Default)]
+struct Link(u64);
+
+impl Link {
+    #[inline(always)]
+    fn new(known: usize, shape: u32, call: Call) -> Self {
+        Self((known as u64) << 40 | u64::from(shape) << 16 | u64::from(call.tag()))
+    }
+
+    #[inline(always)]
+    fn known(self) -> usize {
+        (self.0 >> 40) as usize
+    }
+
+    #[inline(always)]
+    fn shape(self) -> u32 {
+        (self.0 >> 16) as u32 % (1 << 24)
+    }
+
+    #[inline(always)]
+    fn fits(self, call: Call) -> bool {
+        self.0 as u16 == call.tag()
+    }
+}
+
+/// A hash of a stack's first return address and of its slot.
+#[derive(Clone, Copy)]
+struct Call(u64);
+
+impl Call {
+    #[inline(always)]
+    fn new(slot: u64, value: u64) -> Self {
+        Self((slot ^ value.rotate_left(17)).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+    }
+
+    #[inline(always)]
+    fn tag(self) -> u16 {
+        (self.0 >> 32) as u16
+    }
+
+    fn guess(self) -> usize {
+        (self.0 >> (64 - GUESSES.ilog2())) as usize
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Memo {
     ruler: Ruler,
-    /// From the hash of a stack's reads to its id, below its shape.
+    /// From the hash of a stack's reads to its id, below the position that it last had in `known`.
     ids: PageMap,
-    recent: Option<PageBox<Recent>>,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Recent {
-    /// The shape that last came in some circumstance.
-    guesses: [u32; GUESSES],
-    /// The signature of the latest stack.
-    previous: u64,
-    /// A shape is known by the count of words that were written before it.
-    written: u32,
-    ring: [u64; (RING_WORDS + MOST_SHAPE_WORDS) as usize],
+    known: PageVec<Known>,
+    shapes: Shapes,
+    /// The position of the latest stack.
+    previous: usize,
+    /// The stack that was last walked from each call, for when it is no successor. It may have been dropped.
+    guesses: Option<PageBox<[Link; GUESSES]>>,
 }
 
 impl Memo {
     /// Says where the stack of the thread that now uses the memo begins, or 0 if that is unknown.
     pub fn set_top(&mut self, top: u64) {
-        if self.ruler.set_top(top)
-            && let Some(recent) = &mut self.recent
-        {
-            recent.guesses.fill(0);
+        if self.ruler.set_top(top) {
+            self.drop_shapes();
         }
     }
 
@@ -63,25 +105,75 @@ impl Memo {
     /// have this hash.
     #[inline(always)]
     pub fn find(&mut self, slot: u64, value: u64, python: u64) -> Option<u32> {
-        let (depth, recent) = (self.ruler.depth(slot), self.recent.as_mut()?);
-        let [after_previous, _] = recent.circumstances(slot, value);
-        let guess = recent.guesses[after_previous];
-        let id = recent.try_shape(guess, slot, depth, python, &self.ids);
-        id.or_else(|| {
+        let (call, [first, second]) = (Call::new(slot, value), self.known.get(self.previous)?.next);
+        let (link, other) =
+            select_unpredictable(first.fits(call), (first, second), (second, first));
+        if !link.fits(call) {
             std::hint::cold_path();
-            self.find_again(slot, value, python)
-        })
+            return self.guess(call, slot, python);
+        }
+        let hash = self.measure(link.shape(), slot, python)?.hash();
+        if self.known.get(link.known())?.hash != hash {
+            return self.look_up(call, hash);
+        }
+        self.known[self.previous].next = [link, other];
+        Some(self.enter(link.known()))
     }
 
     #[inline(never)]
-    fn find_again(&mut self, slot: u64, value: u64, python: u64) -> Option<u32> {
-        let (depth, recent) = (self.ruler.depth(slot), self.recent.as_mut()?);
-        let [after_previous, at_all] = recent.circumstances(slot, value);
-        let guess =
-            Some(recent.guesses[at_all]).filter(|&it| it != recent.guesses[after_previous])?;
-        let id = recent.try_shape(guess, slot, depth, python, &self.ids)?;
-        recent.guesses[after_previous] = guess;
-        Some(id)
+    fn guess(&mut self, call: Call, slot: u64, python: u64) -> Option<u32> {
+        let guess = &self.guesses.as_ref()?[call.guess()];
+        // What follows a new stack is mostly new too.
+        if self.known[self.previous].next[0].0 == 0 {
+            prefetch(guess);
+            return None;
+        }
+        let link = Some(*guess).filter(|link| link.fits(call))?;
+        self.fetch(link);
+        let known = self.known.get(link.known())?;
+        match self.measure(known.shape, slot, python)?.hash() {
+            hash if hash == known.hash => Some(self.follow(call, link.known())),
+            hash => self.look_up(call, hash),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, call: Call, hash: u64) -> Option<u32> {
+        let position = (self.ids.get(hash)? >> 32) as usize;
+        (self.known.get(position)?.hash == hash).then(|| self.follow(call, position))
+    }
+
+    #[inline(always)]
+    fn measure(&self, shape: u32, slot: u64, python: u64) -> Option<Measure> {
+        // SAFETY: links and known stacks are dropped with their shapes, as is all when the top moves.
+        unsafe { self.shapes.measure(shape, slot, self.ruler.depth(slot), python) }
+    }
+
+    /// Enters the stack at `position`, as the successor of the previous one.
+    #[inline(always)]
+    fn follow(&mut self, call: Call, position: usize) -> u32 {
+        let link = Link::new(position, self.known[position].shape, call);
+        if let Some(Known { next, .. }) = self.known.get_mut(self.previous) {
+            *next = [link, next[usize::from(next[0].fits(call))]];
+        }
+        self.enter(position)
+    }
+
+    /// Makes the stack at `position` the previous one, and gives its id.
+    #[inline(always)]
+    fn enter(&mut self, position: usize) -> u32 {
+        let Known { id, next, .. } = self.known[position];
+        self.previous = position;
+        if self.known.len() > CACHED_STACKS {
+            next.into_iter().for_each(|link| self.fetch(link));
+        }
+        id
+    }
+
+    #[inline(always)]
+    fn fetch(&self, link: Link) {
+        prefetch(self.known.as_ptr().wrapping_add(link.known()));
+        self.shapes.fetch(link.shape());
     }
 
     /// The id of the stack that a walk has just read, from the root. A new one gets `unused`.
@@ -92,18 +184,48 @@ impl Memo {
             let words = reads.iter().map(|read| read.value ^ read.slot.rotate_left(32));
             return self.id_of(words.fold(python, mix), unused);
         };
-        if self.recent.is_none() {
-            // SAFETY: it holds only integers.
-            self.recent = unsafe { PageBox::zeroed() };
-            self.recent.iter_mut().for_each(|recent| recent.written = RING_WORDS);
+        if self.shapes.bytes() + size_of_val(&*self.known) >= MOST_BYTES {
+            self.drop_shapes();
         }
-        let Some(entry) = self.ids.entry(measure.hash(), unused.into()) else { return unused };
-        let id = *entry as u32;
-        if let Some(recent) = &mut self.recent {
-            let shape = recent.remember(reads, measure, id, (*entry >> 32) as u32);
-            *entry = u64::from(shape) << 32 | u64::from(id);
+        let (hash, innermost) = (measure.hash(), reads[reads.len() - 1]);
+        let call = Call::new(innermost.slot, innermost.value);
+        // A new stack is compared with the guess, which can come while the id does.
+        self.guesses.iter().for_each(|guesses| self.fetch(guesses[call.guess()]));
+        let Some(entry) = self.ids.entry(hash, unused.into()) else { return unused };
+        let (id, mut position) = (*entry as u32, (*entry >> 32) as usize);
+        if self.known.get(position).is_none_or(|known| known.hash != hash) {
+            position = self.known.len();
+            *entry = (position as u64) << 32 | u64::from(id);
         }
+        self.remember(reads, call, measure, id, position);
         id
+    }
+
+    /// Guesses the stack of `reads` from now on. It is at `position`, or is to be added there.
+    fn remember(
+        &mut self,
+        reads: &[Read],
+        call: Call,
+        measure: Measure,
+        id: u32,
+        position: usize,
+    ) -> Option<()> {
+        if self.guesses.is_none() {
+            // SAFETY: it holds only integers.
+            self.guesses = unsafe { PageBox::zeroed() };
+        }
+        let guess = &mut self.guesses.as_mut()?[call.guess()];
+        if position == self.known.len() {
+            let links = self.known.get(self.previous).into_iter().flat_map(|known| known.next);
+            let like = links.chain([*guess]).filter(|link| link.fits(call));
+            let shape = (like.filter_map(|link| Some(self.known.get(link.known())?.shape)))
+                .find(|&shape| self.shapes.signature(shape) == Some(measure.signature))
+                .or_else(|| self.shapes.add(measure.signature, reads))?;
+            self.known.push(Known { hash: measure.hash(), id, shape, next: Default::default() })?;
+        }
+        *guess = Link::new(position, self.known[position].shape, call);
+        self.follow(call, position);
+        Some(())
     }
 
     /// The id of a stack that has no shape, and so is only known by a `hash`.
@@ -113,102 +235,99 @@ impl Memo {
 
     pub fn is_full(&self) -> bool {
         self.ids.len() >= super::MOST_STACKS
-            || self.recent.as_ref().is_some_and(|recent| recent.written >= u32::MAX / 2)
     }
 
     pub fn clear(&mut self) {
         self.ids.clear();
-        self.recent = None;
+        self.drop_shapes();
+    }
+
+    fn drop_shapes(&mut self) {
+        self.known.clear();
+        self.shapes.clear();
     }
 }
 
-/// The top bits of `hash`, as one of so many `places`.
-#[inline(always)]
-fn place(hash: u64, places: usize) -> usize {
-    (hash >> (64 - places.ilog2())) as usize
-}
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
 
-impl Recent {
-    /// The same call from the same depth: after the same shape as once before, and at all.
-    #[inline(always)]
-    fn circumstances(&self, slot: u64, value: u64) -> [usize; 2] {
-        let call = (slot ^ value.rotate_left(17)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        [place(self.previous, GUESSES) ^ place(call, NEAR_GUESSES), place(call, GUESSES)]
+    use super::*;
+
+    /// A memo of made-up stacks, in which a return address is also the size of its callee's frame.
+    struct Thread {
+        memo: Memo,
+        stack: Vec<u64>,
+        ids: HashMap<(Vec<u64>, u64), u32>,
+        walks: usize,
     }
 
-    #[inline(always)]
-    fn set_previous(&mut self, signature: u64) {
-        self.previous = signature;
-        for near in [0, NEAR_GUESSES / 2] {
-            prefetch(&self.guesses[place(signature, GUESSES) ^ near]);
+    impl Thread {
+        fn new() -> Self {
+            let mut thread =
+                Self { memo: Memo::default(), stack: Vec::new(), ids: HashMap::new(), walks: 0 };
+            thread.move_stack();
+            thread
+        }
+
+        fn move_stack(&mut self) {
+            self.stack = vec![0; 8192];
+            self.memo.set_top(self.stack.as_ptr_range().end.addr() as u64);
+        }
+
+        /// Checks the id that the stack of `frames`, from the root, gets.
+        fn call(&mut self, frames: &[u64], python: u64) {
+            let mut index = self.stack.len() - 1;
+            let reads = frames.iter().map(|&value| {
+                self.stack[index] = value;
+                let slot = (&raw const self.stack[index]).expose_provenance() as u64;
+                index -= 1 + value as usize % 4;
+                Read::of(slot, value)
+            });
+            let reads: Vec<_> = reads.collect();
+            let (innermost, unused) = (reads[reads.len() - 1], self.ids.len() as u32 + 1);
+            let id = self.memo.find(innermost.slot, innermost.value, python).unwrap_or_else(|| {
+                self.walks += 1;
+                self.memo.learn(&reads, 0, python, unused)
+            });
+            assert_eq!(id, *self.ids.entry((frames.into(), python)).or_insert(unused));
         }
     }
 
-    /// The words from the start of a shape, unless it has been overwritten.
-    #[inline(always)]
-    fn words(&mut self, shape: u32) -> Option<&mut [u64; MOST_SHAPE_WORDS as usize]> {
-        let is_kept = self.written.wrapping_sub(shape) < RING_WORDS;
-        self.ring[(shape % RING_WORDS) as usize..].first_chunk_mut().filter(|_| is_kept)
+    fn below() -> impl FnMut(u64) -> u64 {
+        let mut random = 1u64;
+        move |bound| {
+            random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (random >> 33) % bound
+        }
     }
 
-    #[inline(always)]
-    fn try_shape(
-        &mut self,
-        shape: u32,
-        slot: u64,
-        depth: u64,
-        python: u64,
-        ids: &PageMap,
-    ) -> Option<u32> {
-        let words = self.words(shape)?;
-        let (signature, floor) = (words[SIGNATURE], floor(slot));
-        if signature & 0xffff != depth {
-            return None;
+    #[test]
+    fn a_long_sequence_that_repeats_needs_no_walk() {
+        let (mut thread, mut below) = (Thread::new(), below());
+        let stacks: Vec<Vec<_>> =
+            (0..20_000).map(|_| (0..20 + below(5)).map(|_| 1 + below(8)).collect()).collect();
+        for _ in 0..2 {
+            stacks.iter().for_each(|frames| thread.call(frames, 0));
         }
-        let mut sums = [0; LANES];
-        for group in words[HEAD_WORDS..][..usize::from((signature >> 16) as u8) + 1].iter().rev() {
-            // SAFETY: four halfwords are as large as a word, and less aligned.
-            let group = unsafe { &*std::ptr::from_ref(group).cast::<[u16; LANES]>() };
-            // SAFETY: the slots lie on this thread's own stack, between the caller and the root.
-            unsafe { add_and_multiply(&mut sums, floor, group, &KEYS.as_chunks().0[0]) };
-        }
-        let sum = sums.into_iter().fold(python, u64::wrapping_add);
-        let id = match words[LATEST_ID] {
-            latest if sum == words[LATEST_SUM] => latest,
-            latest if latest & IS_SHARED == 0 => return None,
-            _ => ids.get(Measure { signature, sum }.hash())?,
-        };
-        self.set_previous(signature);
-        Some(id as u32)
+        // The step from the last stack to the first was new too.
+        assert!(thread.walks <= stacks.len() + 1, "{} walks", thread.walks);
     }
 
-    /// Guesses the shape of `reads` from now on, and gives it. It may still be there as `before`.
-    fn remember(&mut self, reads: &[Read], measure: Measure, id: u32, before: u32) -> u32 {
-        let (Measure { signature, sum }, innermost) = (measure, reads[reads.len() - 1]);
-        let circumstances = self.circumstances(innermost.slot, innermost.value);
-        let candidates = [before, self.guesses[circumstances[0]], self.guesses[circumstances[1]]];
-        let known = candidates.into_iter().find_map(|shape| {
-            let words = self.words(shape).filter(|words| words[SIGNATURE] == signature)?;
-            if words[LATEST_ID] as u32 != id {
-                (words[LATEST_SUM], words[LATEST_ID]) = (sum, IS_SHARED | u64::from(id));
+    #[test]
+    fn ids_agree_with_a_map_while_shapes_are_dropped_and_the_stack_moves() {
+        let (mut thread, mut below) = (Thread::new(), below());
+        let (mut drops, mut known) = (0, 0);
+        for step in 0..300_000 {
+            let depth = if step % 30 == 0 { 900 } else { 1 + below(4) };
+            let frames: Vec<_> = (0..depth).map(|_| 1 + below(6)).collect();
+            thread.call(&frames, below(2));
+            drops += usize::from(thread.memo.known.len() < known);
+            if step % 200_000 == 1000 {
+                thread.move_stack();
             }
-            Some(shape)
-        });
-        let shape = known.unwrap_or_else(|| self.add([signature, sum, id.into()], reads));
-        circumstances.into_iter().for_each(|circumstance| self.guesses[circumstance] = shape);
-        self.set_previous(signature);
-        shape
-    }
-
-    fn add(&mut self, head: [u64; HEAD_WORDS], reads: &[Read]) -> u32 {
-        let (shape, floor) = (self.written, floor(reads[reads.len() - 1].slot));
-        let room = &mut self.ring[(shape % RING_WORDS) as usize..];
-        room[..HEAD_WORDS].copy_from_slice(&head);
-        for (word, group) in room[HEAD_WORDS..].iter_mut().zip(reads.chunks(LANES)) {
-            let distance = |lane| group.get(lane).map_or(1, |read: &Read| (read.slot - floor) / 8);
-            *word = (0..LANES).fold(0, |all, lane| all | distance(lane) << (16 * lane));
+            known = thread.memo.known.len();
         }
-        self.written += (HEAD_WORDS + reads.len().div_ceil(LANES)) as u32;
-        shape
+        assert!(drops > 0 && thread.walks < 200_000, "{drops} drops, {} walks", thread.walks);
     }
 }

@@ -9,6 +9,7 @@ mod memory;
 mod modules;
 mod python;
 mod rules;
+mod shapes;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
