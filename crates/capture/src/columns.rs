@@ -120,13 +120,23 @@ impl<R: Row> OpenBlock<R> {
             let width = bits.bit_width().div_ceil(8) as usize;
             planes.resize_with(planes.len().max(width), || vec![0; self.encoded]);
             for (number, plane) in planes.iter_mut().enumerate() {
-                let values = &values[..part.len()];
-                plane.extend(values.iter().map(|value| (value >> (8 * number)) as u8));
+                match bits >> (8 * number) {
+                    0 => plane.resize(plane.len() + part.len(), 0),
+                    _ => plane.extend_from_slice(&bytes(values, number)[..part.len()]),
+                }
             }
         }
         self.encoded += part.len();
         self.tile.drain(..self.tile.len() - 1);
     }
+}
+
+/// The byte with this `number` of each value. It narrows in two steps, for which there are vector
+/// instructions.
+#[inline(never)]
+fn bytes(values: &[u64; TILE], number: usize) -> [u8; TILE] {
+    let halves: [u32; TILE] = std::array::from_fn(|index| (values[index] >> (8 * number)) as u32);
+    std::array::from_fn(|index| halves[index] as u8)
 }
 
 /// Appends the `count` rows in `bytes` to `rows`, or gives `None` if the sizes disagree.
