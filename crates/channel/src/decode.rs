@@ -6,7 +6,7 @@ use crate::layout::{Head, STEPS, Word, kind};
 use crate::{Handler, MemoryCall, Message, PoolTag, Ticks};
 
 const MOST_MESSAGE_BYTES: usize = 16 << 20;
-const BATCH: usize = 128;
+const BATCH: usize = 256;
 
 pub(crate) struct Record<'a> {
     pub stream: usize,
@@ -19,6 +19,8 @@ pub(crate) struct Record<'a> {
 #[derive(Default)]
 pub(crate) struct Inbox {
     calls: Vec<(usize, Ticks, MemoryCall)>,
+    /// The highest id that they name.
+    highest_stack: u32,
     frames: Vec<u64>,
 }
 
@@ -58,6 +60,7 @@ impl Inbox {
         to: &mut impl Handler,
     ) {
         self.calls.push((stream, time, call));
+        self.highest_stack = self.highest_stack.max(call.stack);
         if self.calls.len() >= BATCH {
             self.hand_over(to);
         }
@@ -68,6 +71,7 @@ impl Inbox {
         if !self.calls.is_empty() {
             to.memory(&self.calls);
             self.calls.clear();
+            self.highest_stack = 0;
         }
     }
 
@@ -78,8 +82,11 @@ impl Inbox {
         message: &mut Vec<u8>,
         to: &mut impl Handler,
     ) -> Option<()> {
-        self.hand_over(to);
         let (head, mut words) = (record.head, record.payload.iter().map(|word| word.load(Relaxed)));
+        // A stack that no waiting call names may be defined before them, which keeps batches long.
+        if head.kind() != kind::FRAMES || head.argument() <= self.highest_stack {
+            self.hand_over(to);
+        }
         let is_last_piece = head.detail() == 1;
         if head.kind() == kind::LAUNCH {
             to.message(record.stream, record.time, Message::Outstanding { change: 1 });

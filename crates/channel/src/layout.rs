@@ -45,7 +45,7 @@ pub(crate) enum Control {
     EnoughKernels,
     /// Nonzero once CPU samples are to be [thinned](crate::THINNING).
     Thinned,
-    /// The one stream that has asked for a stamp in this round; or 0, or [`SEVERAL`].
+    /// The one stream that has asked for a stamp since they expired; or 0, or [`SEVERAL`].
     Stamper,
 }
 
@@ -116,7 +116,13 @@ impl Head {
     /// The call of a brief record.
     #[inline(always)]
     pub fn call(self, second: u64) -> MemoryCall {
-        let step = STEPS[usize::from(self.kind() & 3)];
+        // Unlike an index into `STEPS`, this needs no load.
+        let step = match self.kind() & 3 {
+            0 => STEPS[0],
+            1 => STEPS[1],
+            2 => STEPS[2],
+            _ => STEPS[3],
+        };
         let (address, size) = (second % (1 << ADDRESS_BITS), u64::from(self.0 as u32 >> 8));
         MemoryCall { step, pool: PoolTag::HEAP, stack: self.argument(), address, size }
     }
@@ -218,6 +224,11 @@ impl<'a> Region<'a> {
     /// Says that they are, from now on.
     pub fn set_thinned(&self) {
         self.control(Control::Thinned).store(1, Relaxed);
+    }
+
+    /// Has every stream read the clock for its next [stamp](crate::Sender::stamp).
+    pub fn expire_stamps(&self) {
+        self.control(Control::Stamper).store(0, Relaxed);
     }
 
     /// How many threads could not send, because too many others did.

@@ -21,7 +21,8 @@ pub trait Handler {
     fn stream(&mut self, stream: usize, id: u32, image: ImageId);
     /// See [`Sender::memory`](crate::Sender::memory). Calls come in batches, each with its stream.
     fn memory(&mut self, calls: &[(usize, Ticks, MemoryCall)]);
-    /// See [`Sender::stack`](crate::Sender::stack). `id` comes with the definition's last piece.
+    /// See [`Sender::stack`](crate::Sender::stack). `id` comes with the definition's last piece. It
+    /// may overtake memory calls, but none that names the same id.
     fn frames(&mut self, stream: usize, id: Option<u32>, keep: usize, frames: &[u64]);
     /// See [`Sender::message`](crate::Sender::message).
     fn message(&mut self, stream: usize, time: Ticks, message: Message);
@@ -89,7 +90,7 @@ impl<'a> Receiver<'a> {
     /// Hands over, in order of time, every record up to `until`, which was read from the clock
     /// before this call.
     pub fn drain(&mut self, until: Ticks, handler: &mut impl Handler) {
-        self.region.control(Control::Stamper).store(0, Relaxed);
+        self.region.expire_stamps();
         self.find_chunks(handler);
         let mut due = BinaryHeap::new();
         let mut unread: HashMap<ImageId, usize> = self.ended.iter().map(|&id| (id, 0)).collect();

@@ -74,6 +74,20 @@ fn long_messages_and_deep_stacks_span_chunks() {
 }
 
 #[test]
+fn a_definition_overtakes_no_call_that_names_its_id() {
+    let words = zeros(2, 64);
+    let region = Region::new(&words, 2, 64, &|| false);
+    let mut sender = Sender::new(region, ImageId(1));
+    for stack in [2, 3, 4, 3, 4, 4] {
+        sender.stack(Ticks(1), stack, 0, 0..1);
+        sender.memory(Ticks(1), MemoryCall { stack, ..allocation(8) });
+    }
+    let mut log = Log::default();
+    Receiver::new(region, Clock::Monotonic).drain(Ticks(1), &mut log);
+    assert_eq!((log.defined_after, log.calls.len()), (vec![0, 0, 0, 3, 3, 5], 6));
+}
+
+#[test]
 fn an_image_ends_right_after_its_last_record_and_gives_back_its_chunks() {
     let words = zeros(2, 64);
     let region = Region::new(&words, 2, 64, &|| false);

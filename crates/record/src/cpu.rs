@@ -154,6 +154,11 @@ impl Accounts {
         }
     }
 
+    /// The CPU time of all threads that is accounted for.
+    pub fn charged(&self) -> u64 {
+        self.accounts.values().map(|account| account.charged).fold(self.closed, u64::saturating_add)
+    }
+
     /// Where the thread was last seen running.
     pub fn last_stack(&self, tid: u32) -> Option<StackId> {
         self.accounts.get(&tid)?.last_stack

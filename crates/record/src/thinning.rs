@@ -7,7 +7,7 @@
 
 use emberline_capture::Time;
 
-/// A rate of calls, as a count within a span of time.
+/// A rate of calls, as a count within a span of some clock.
 struct Limit {
     calls: &'static str,
     count: u64,
@@ -18,7 +18,7 @@ struct Limit {
 
 impl Limit {
     fn is_passed(&mut self, now: Time, count: u64) -> bool {
-        let (elapsed, made) = (now - self.start.0, count - self.start.1);
+        let (elapsed, made) = (now.saturating_sub(self.start.0), count - self.start.1);
         if elapsed >= self.span {
             self.start = (now, count);
         }
@@ -41,10 +41,15 @@ impl Thinning {
         Self { period, limits: [limit("GPU launches", 2_000, 200_000_000), heap] }
     }
 
-    /// The calls that have become too many, if any, after so many of each in all.
-    pub fn cause(&mut self, now: Time, launches: u64, heap_calls: u64) -> Option<&'static str> {
+    /// The calls that have become too many, if any. Launches are counted up to a moment. Heap calls are
+    /// counted up to an amount of CPU time, so that a busy machine makes no difference.
+    pub fn cause(
+        &mut self,
+        launches: (Time, u64),
+        heap_calls: (Time, u64),
+    ) -> Option<&'static str> {
         let mut limits = self.limits.iter_mut().zip([launches, heap_calls]);
-        limits.find_map(|(limit, count)| limit.is_passed(now, count).then_some(limit.calls))
+        limits.find_map(|(limit, (now, count))| limit.is_passed(now, count).then_some(limit.calls))
     }
 }
 
@@ -57,8 +62,8 @@ mod tests {
     fn due_at(rates: [u64; 2], step: usize) -> Option<(u64, &'static str)> {
         let mut thinning = Thinning::new(1);
         (0..=4000).step_by(step).find_map(|time| {
-            let [launches, heap_calls] = rates.map(|rate| rate * time / 1000);
-            Some((time, thinning.cause(time * 1_000_000, launches, heap_calls)?))
+            let [launches, heap_calls] = rates.map(|rate| (time * 1_000_000, rate * time / 1000));
+            Some((time, thinning.cause(launches, heap_calls)?))
         })
     }
 

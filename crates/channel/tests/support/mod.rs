@@ -7,6 +7,8 @@ pub struct Log {
     pub calls: Vec<(Ticks, MemoryCall)>,
     pub other: Vec<String>,
     pub stack: Vec<u64>,
+    /// The calls that had come before each definition.
+    pub defined_after: Vec<usize>,
 }
 
 impl Handler for Log {
@@ -17,6 +19,7 @@ impl Handler for Log {
     }
 
     fn frames(&mut self, _: usize, id: Option<u32>, keep: usize, frames: &[u64]) {
+        self.defined_after.push(self.calls.len());
         self.stack.truncate(keep);
         self.stack.extend(frames);
         self.other.extend(id.map(|id| format!("stack {id}")));

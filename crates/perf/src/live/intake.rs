@@ -43,7 +43,8 @@ pub(super) struct Intake {
     due: Batch,
     /// Each drain puts it off, so that the thread costs nothing while all goes well.
     timer: Option<io::Result<Arc<OwnedFd>>>,
-    patience: Itimerspec,
+    /// The rings cannot fill in fewer nanoseconds.
+    pub fill_time: u64,
 }
 
 impl Batch {
@@ -104,13 +105,11 @@ impl Intake {
     /// For `rings` that cannot fill in less than `fill_time` nanoseconds.
     pub fn new(rings: Vec<Ring>, stack_bytes: usize, fill_time: u64) -> Self {
         let waiting = Waiting { rings, stack_bytes, batch: Batch::default() };
-        let [it_value, it_interval] = [fill_time / 4 * 3, fill_time / 2]
-            .map(|time| Duration::from_nanos(time).try_into().unwrap_or_default());
         Self {
             waiting: Arc::new(Mutex::new(waiting)),
             due: Batch::default(),
             timer: None,
-            patience: Itimerspec { it_value, it_interval },
+            fill_time,
         }
     }
 
@@ -119,7 +118,10 @@ impl Intake {
         // Without the thread, records still come out at each call.
         let start = || start_thread(Arc::downgrade(&self.waiting));
         if let Ok(timer) = self.timer.get_or_insert_with(start) {
-            _ = timerfd_settime(&**timer, TimerfdTimerFlags::empty(), &self.patience);
+            let [it_value, it_interval] = [self.fill_time / 4 * 3, self.fill_time / 2]
+                .map(|time| Duration::from_nanos(time).try_into().unwrap_or_default());
+            let patience = Itimerspec { it_value, it_interval };
+            _ = timerfd_settime(&**timer, TimerfdTimerFlags::empty(), &patience);
         }
         let mut waiting = lock(&self.waiting);
         waiting.empty_rings();

@@ -71,6 +71,7 @@ pub struct Sampler {
     /// The CPU clock, then the events that the user named.
     events: Vec<(String, perf_event_attr)>,
     tracking: perf_event_attr,
+    period: u64,
     slow_period: Option<u64>,
     /// The sampling events that are in use, with their numbers.
     sampling_files: Vec<(usize, File)>,
@@ -223,6 +224,7 @@ impl Sampler {
             intake: Intake::new(rings, stack_bytes as usize, fill_time),
             events,
             tracking,
+            period,
             slow_period,
             sampling_files,
             slow_files,
@@ -284,7 +286,11 @@ impl Sampler {
 
     /// Samples CPU time at the slow period from now on, unless sampling is `paused`.
     pub fn slow_down(&mut self, paused: bool) {
-        if self.slow_period.take().is_some() {
+        if let Some(period) = self.slow_period.take() {
+            // Named events keep their rate.
+            if self.events.len() == 1 {
+                self.intake.fill_time *= period / self.period;
+            }
             self.sampling_files.retain(|&(number, _)| number != 0);
             self.sampling_files.append(&mut self.slow_files);
             self.set_paused(paused);

@@ -20,7 +20,6 @@ const MOST_CELL_SIZE: u64 = (1 << (32 - CELL_BITS)) - 1;
 /// There are at most so many pages and one for every few live blocks, however sparse the heap is.
 const FIRST_PAGES: usize = 2048;
 const BLOCKS_A_PAGE: usize = 8;
-const CACHED_PAGES: usize = 256;
 const NO_PAGE: (u64, u32) = (u64::MAX, 0);
 
 #[inline(always)]
@@ -88,17 +87,12 @@ impl ByAddress {
         Some(block)
     }
 
-    /// Brings the cells for `addresses` into the cache, if there are too many to be there. In so short
-    /// a loop, the misses overlap.
+    /// Where the cell for `address` most likely is.
     #[inline(always)]
-    pub fn warm(&self, addresses: impl Iterator<Item = u64>) {
-        if self.pages.len() > CACHED_PAGES {
-            let cells = addresses.filter_map(|address| {
-                let (_, position) = self.found.get(self.index(address >> PAGE_BITS))?;
-                Some(self.pages.get(*position as usize)?[cell_number(address)].0)
-            });
-            std::hint::black_box(cells.fold(0, |all, cell| all ^ cell));
-        }
+    pub fn likely_cell(&self, address: u64) -> *const u64 {
+        let position = self.found.get(self.index(address >> PAGE_BITS)).map_or(0, |found| found.1);
+        let page = self.pages.as_ptr().wrapping_add(position as usize);
+        page.cast::<u64>().wrapping_add(cell_number(address))
     }
 
     #[inline(always)]

@@ -147,10 +147,10 @@ impl Book {
         self.accounts.open(thread, stack)
     }
 
-    /// Says that calls for these addresses are about to come, which makes them faster.
+    /// What a call for `address` will most likely read, for the cache to fetch.
     #[inline(always)]
-    pub fn expect(&self, addresses: impl Iterator<Item = u64>) {
-        self.by_address.warm(addresses);
+    pub fn ahead(&self, address: u64) -> *const u64 {
+        self.by_address.likely_cell(address)
     }
 
     /// `size` bytes were obtained at `address`. Address 0 is a refusal, and changes nothing.

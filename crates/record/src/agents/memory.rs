@@ -3,6 +3,7 @@
 use emberline_capture::{AllocationFailure, Pool, PoolId, PoolKind, StackId, Time, Writer};
 use emberline_channel::{ImageId, MemoryCall, PoolTag, Step, Ticks};
 use emberline_profile::ledger::{AccountId, Addressing, Book, Calls, Ledger};
+use emberline_unwind::arch::prefetch;
 use foldhash::HashMap;
 
 use super::{Image, Stream};
@@ -12,6 +13,9 @@ use crate::Recording;
 const SLICE: u64 = 10_000_000;
 /// Some programs probe for memory until they are refused, again and again.
 const MOST_FAILURES: u32 = 1000;
+
+/// What a call needs is fetched this many calls before it.
+const AHEAD: usize = 16;
 
 /// The pools of one process.
 pub(super) type Pools = HashMap<PoolTag, PoolId>;
@@ -77,8 +81,13 @@ fn open_heap_account(book: &mut Book, stream: &mut Stream, id: u32) -> Option<Ac
 /// Applies the first `calls` while they are ordinary ones to the heap `pool`. Gives their count.
 #[inline(never)]
 fn heap_run(book: &mut Book, pool: PoolId, streams: &mut [Stream], calls: &[Call]) -> usize {
-    let is_unusual = |(number, _, call): &Call| {
+    calls.iter().take(AHEAD).for_each(|(_, _, call)| prefetch(book.ahead(call.address)));
+    let is_unusual = |(index, (number, _, call)): (usize, &Call)| {
         let stream = &mut streams[*number];
+        if let Some((_, _, later)) = calls.get(index + AHEAD) {
+            prefetch(book.ahead(later.address));
+            stream.stacks.heap_accounts.fetch(later.stack);
+        }
         if stream.calls.heap_pool != Some(pool) || call.pool != PoolTag::HEAP || call.address == 0 {
             return true;
         }
@@ -89,7 +98,7 @@ fn heap_run(book: &mut Book, pool: PoolId, streams: &mut [Stream], calls: &[Call
         apply(book, &mut stream.calls.heap, by, call);
         false
     };
-    calls.iter().position(is_unusual).unwrap_or(calls.len())
+    calls.iter().enumerate().position(is_unusual).unwrap_or(calls.len())
 }
 
 impl Memory {
@@ -101,10 +110,6 @@ impl Memory {
         images: &mut HashMap<ImageId, Image>,
         recording: &mut Recording,
     ) {
-        // Most likely they are all for the first one's heap.
-        if let Some(pool) = streams[calls[0].0].calls.heap_pool {
-            self.ledger.book(pool).expect(calls.iter().map(|(_, _, call)| call.address));
-        }
         while let (Some(&(number, time, call)), Some(&(_, last, _))) = (calls.first(), calls.last())
         {
             let in_slice = match last < self.slice_end {

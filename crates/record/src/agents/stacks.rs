@@ -11,6 +11,7 @@ use emberline_profile::ledger::AccountId;
 use emberline_symbols::{
     AddressSpace, Catalog, Mapping, ModuleFile, Placement, Resolved, StackPath,
 };
+use emberline_unwind::arch::prefetch;
 use emberline_unwind::local::FrameWord;
 
 use super::Image;
@@ -32,6 +33,12 @@ impl OpenAccounts {
     #[inline(always)]
     pub fn get(&self, id: u32) -> Option<AccountId> {
         *self.by_id.get(id as usize)?
+    }
+
+    /// Has the cache fetch what [`get`](Self::get) will read.
+    #[inline(always)]
+    pub fn fetch(&self, id: u32) {
+        prefetch(self.by_id.as_ptr().wrapping_add(id as usize));
     }
 
     pub fn insert(&mut self, id: u32, account: AccountId) {
@@ -60,6 +67,7 @@ pub(super) struct Stacks {
     path: StackPath,
     is_truncated: bool,
     codes: Vec<Location>,
+    resolved: Vec<Resolved>,
 }
 
 fn set<T: Copy>(list: &mut Vec<T>, id: u32, value: T) {
@@ -101,14 +109,15 @@ impl Stacks {
         if keep == 0 {
             self.is_truncated = frames.first() == Some(&FrameWord::Truncated.pack());
         }
-        for &word in frames {
-            let frame = match FrameWord::unpack(word) {
-                FrameWord::Python { code, line } => {
-                    let code = self.codes.get(code as usize).copied().unwrap_or_default();
-                    Resolved::Frame(writer.frame_at(FrameKind::Python, Location { line, ..code }))
-                }
-                _ => Converter::resolve(&mut converter.catalog, space, word, writer),
-            };
+        // Unlike the steps of the path, these need not wait for one another.
+        self.resolved.extend(frames.iter().map(|&word| match FrameWord::unpack(word) {
+            FrameWord::Python { code, line } => {
+                let code = self.codes.get(code as usize).copied().unwrap_or_default();
+                Resolved::Frame(writer.frame_at(FrameKind::Python, Location { line, ..code }))
+            }
+            _ => Converter::resolve(&mut converter.catalog, space, word, writer),
+        }));
+        for (&word, frame) in frames.iter().zip(self.resolved.drain(..)) {
             self.path.push(word, frame, writer);
         }
         if let Some(id) = id {

@@ -1,5 +1,6 @@
 //! The rounds of a recording.
 
+mod pace;
 mod start;
 
 use std::collections::BTreeSet;
@@ -18,13 +19,10 @@ use crate::thinning::Thinning;
 use crate::watch::Watch;
 use crate::window::Window;
 use crate::{Error, Options, Outcome, Recording};
+use pace::{MILLISECOND, Pace};
 
-const MILLISECOND: u64 = 1_000_000;
-/// Each wake-up costs tens of microseconds, so rounds grow longer as the program runs on.
-const SHORTEST_ROUND: u64 = 4 * MILLISECOND;
-const LONGEST_ROUND: u64 = 20 * MILLISECOND;
-/// With the heap tracked, a round's records should still be in the CPU's cache.
-const LONGEST_HEAP_ROUND: u64 = 8 * MILLISECOND;
+/// Heap calls share a reading of the clock for at most this long.
+const STAMP_LIFE: u64 = 8 * MILLISECOND;
 /// What is older than this survives the recorder's death.
 const FLUSH_INTERVAL: u64 = 400 * MILLISECOND;
 /// A program that has had this many samples has had time to load the agent.
@@ -67,7 +65,7 @@ pub fn record(options: &Options, progress: &mut dyn FnMut(u64, u64)) -> Result<O
 impl Session {
     fn run(&mut self) -> Option<Ending> {
         let mut next_flush = self.start + FLUSH_INTERVAL / 4;
-        let mut is_first = true;
+        let (mut is_first, mut pace) = (true, Pace::new(self.start));
         loop {
             let (mut wanted_open, mut stop) = (None, false);
             while let Some(request) =
@@ -95,15 +93,16 @@ impl Session {
                 self.flush();
                 next_flush = now + FLUSH_INTERVAL;
             }
-            self.sleep(now);
+            self.sleep_until(pace.next(now, self.agents.heap_calls()).min(next_flush));
         }
     }
 
     /// Samples CPU time less often from `now` on, if the program's calls have become too many.
     fn thin_if_due(&mut self, now: Time) {
         let Some(thinning) = &mut self.thinning else { return };
-        let (launches, heap_calls) = (self.agents.gpus.launches, self.agents.heap_calls());
-        let Some(calls) = thinning.cause(now, launches, heap_calls) else { return };
+        let launches = (now, self.agents.gpus.launches);
+        let heap_calls = (self.recording.cpu.charged(), self.agents.heap_calls());
+        let Some(calls) = thinning.cause(launches, heap_calls) else { return };
         let period = thinning.period;
         self.thinning = None;
         self.channel.iter().for_each(|channel| channel.owner.region().set_thinned());
@@ -116,20 +115,21 @@ impl Session {
         ));
     }
 
-    fn sleep(&self, round_start: Time) {
-        let longest = if self.tracks_heap { LONGEST_HEAP_ROUND } else { LONGEST_ROUND };
-        let next = round_start + ((round_start - self.start) / 32).clamp(SHORTEST_ROUND, longest);
-        let wait = self
-            .window
-            .deadline()
-            .map_or(next, |deadline| deadline.min(next))
-            .saturating_sub(monotonic());
+    /// Waking early or late does no harm.
+    fn sleep_until(&self, next: Time) {
+        let next = self.window.deadline().map_or(next, |deadline| deadline.min(next));
         let wakers = self.sampler.iter().flat_map(Sampler::wakers).chain([self.signals.waker()]);
         let mut polls: Vec<_> =
             wakers.map(|waker| PollFd::from_borrowed_fd(waker, PollFlags::IN)).collect();
-        // Waking early or late does no harm.
-        let _ =
-            rustix::event::poll(&mut polls, Some(&Timespec { tv_sec: 0, tv_nsec: wait as i64 }));
+        loop {
+            let left = next.saturating_sub(monotonic());
+            let wait = if self.tracks_heap { left.min(STAMP_LIFE) } else { left };
+            let timeout = Timespec { tv_sec: 0, tv_nsec: wait as i64 };
+            if rustix::event::poll(&mut polls, Some(&timeout)) != Ok(0) || wait == left {
+                return;
+            }
+            self.channel.iter().for_each(|channel| channel.owner.region().expire_stamps());
+        }
     }
 
     /// Drains every source up to now, which it returns. Perf goes first, since it tells of processes.
