@@ -37,7 +37,7 @@ pub(super) struct Measure {
 impl Measure {
     #[inline(always)]
     pub fn hash(self) -> u64 {
-        mix(mix(self.sum, 0), self.signature)
+        mix(self.sum, self.signature)
     }
 }
 

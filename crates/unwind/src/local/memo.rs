@@ -9,8 +9,6 @@
 //! But nine times in ten a stack is followed by the same one as last time. So each names its successor,
 //! which is fetched while the program runs on, and the table of all stacks is seldom asked.
 
-use std::hint::select_unpredictable;
-
 use super::measure::{Measure, Ruler};
 use super::shapes::Shapes;
 use crate::arch::prefetch;
@@ -18,8 +16,8 @@ use crate::pages::{PageBox, PageMap, PageVec, mix};
 use crate::walk::Read;
 
 const GUESSES: usize = 1 << 15;
-/// So few stacks stay in the cache by themselves.
-const CACHED_STACKS: usize = 4096;
+/// A thread that has gone so many calls without a walk is in a loop, whose stacks stay in the cache.
+const CALLS_TO_SETTLE: u32 = 4096;
 /// Known stacks and their shapes are dropped once they take so much. Their ids stay.
 const MOST_BYTES: usize = 8 << 20;
 
@@ -89,6 +87,8 @@ pub(crate) struct Memo {
     shapes: Shapes,
     /// The position of the latest stack.
     previous: usize,
+    /// For so many more calls, successors are fetched ahead.
+    unsettled: u32,
     /// The stack that was last walked from each call, for when it is no successor. It may have been dropped.
     guesses: Option<PageBox<[Link; GUESSES]>>,
 }
@@ -105,18 +105,20 @@ impl Memo {
     /// have this hash.
     #[inline(always)]
     pub fn find(&mut self, slot: u64, value: u64, python: u64) -> Option<u32> {
-        let (call, [first, second]) = (Call::new(slot, value), self.known.get(self.previous)?.next);
-        let (link, other) =
-            select_unpredictable(first.fits(call), (first, second), (second, first));
+        let (call, next) = (Call::new(slot, value), &mut self.known.get_mut(self.previous)?.next);
+        let mut link = next[0];
         if !link.fits(call) {
-            std::hint::cold_path();
-            return self.guess(call, slot, python);
+            if !next[1].fits(call) {
+                std::hint::cold_path();
+                return self.guess(call, slot, python);
+            }
+            (link, next[1]) = (next[1], link);
+            next[0] = link;
         }
         let hash = self.measure(link.shape(), slot, python)?.hash();
         if self.known.get(link.known())?.hash != hash {
             return self.look_up(call, hash);
         }
-        self.known[self.previous].next = [link, other];
         Some(self.enter(link.known()))
     }
 
@@ -162,12 +164,13 @@ impl Memo {
     /// Makes the stack at `position` the previous one, and gives its id.
     #[inline(always)]
     fn enter(&mut self, position: usize) -> u32 {
-        let Known { id, next, .. } = self.known[position];
+        let known = &self.known[position];
         self.previous = position;
-        if self.known.len() > CACHED_STACKS {
-            next.into_iter().for_each(|link| self.fetch(link));
+        if self.unsettled > 0 {
+            self.unsettled -= 1;
+            known.next.iter().for_each(|&link| self.fetch(link));
         }
-        id
+        known.id
     }
 
     #[inline(always)]
@@ -224,6 +227,7 @@ impl Memo {
             self.known.push(Known { hash: measure.hash(), id, shape, next: Default::default() })?;
         }
         *guess = Link::new(position, self.known[position].shape, call);
+        self.unsettled = CALLS_TO_SETTLE;
         self.follow(call, position);
         Some(())
     }
