@@ -70,7 +70,8 @@ impl<'a> Sender<'a> {
     /// A time that puts a record in its true order among all that are stamped here.
     ///
     /// Reading the clock costs as much as finding a stack. A stream that alone has asked since
-    /// stamps last [expired](Region::expire_stamps) has no other to keep in order with, and so reads it only now and then.
+    /// stamps last [expired](Region::expire_stamps) has no other to keep in order with, and so reads
+    /// it only now and then.
     #[inline(always)]
     pub fn stamp(&mut self, now: impl Fn() -> Ticks) -> Ticks {
         let (stamper, own) = (self.region.control(Control::Stamper), self.stream.into());
